@@ -1,0 +1,1 @@
+"""Metrics, baselines, significance tests and plots."""

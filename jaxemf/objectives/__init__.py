@@ -1,0 +1,1 @@
+"""Terms, the losses built from them, and checks of their gradients."""

@@ -1,0 +1,73 @@
+"""How work meets the machine: compiled kernels, and threads that keep every core busy."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+
+T = TypeVar("T")
+
+# At the default level LLVM unrolls a row gather into scalar moves. XLA's own splitting of small
+# operations only fights with our threads. Option names change between versions: keep them here.
+_CPU_OPTIONS = {
+    "xla_backend_optimization_level": 2,
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+_worker = threading.local()
+
+
+def on_cpu() -> bool:
+    """Whether JAX computes on the CPU by default."""
+    return jax.default_backend() == "cpu"
+
+
+class Kernel:
+    """A pure function, compiled on first call with the options that suit the device.
+
+    Compiler options apply only to an outermost `jit`, so traced code calls `.pure` instead.
+    """
+
+    def __init__(self, pure: Callable[..., Any], **jit_options: Any) -> None:
+        self.pure, self.jit_options = pure, jit_options
+        functools.update_wrapper(self, pure)
+
+    @functools.cached_property
+    def compiled(self) -> Any:
+        options = _CPU_OPTIONS if on_cpu() else None
+        return jax.jit(self.pure, compiler_options=options, **self.jit_options)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.compiled(*args, **kwargs)
+
+
+def kernel(**jit_options: Any) -> Callable[[Callable[..., Any]], Kernel]:
+    """Decorate a function as a `Kernel`; takes the keywords of `jax.jit`."""
+    return functools.partial(Kernel, **jit_options)
+
+
+def core_count() -> int:
+    """Cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(core_count(), "jaxemf", lambda: setattr(_worker, "inside", True))
+
+
+def parallel(work: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:
+    """`list(map(work, *arguments))` on all cores; a nested call stays on its own thread.
+
+    JAX dispatches asynchronously, so `work` should wait for the kernel that it calls.
+    """
+    calls = list(zip(*arguments, strict=True))
+    if len(calls) < 2 or getattr(_worker, "inside", False):
+        return [work(*call) for call in calls]
+    return list(_pool().map(lambda call: work(*call), calls))

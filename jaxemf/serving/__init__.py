@@ -1,0 +1,1 @@
+"""A trained model in use: lists, predictions, explanations and the saved file."""

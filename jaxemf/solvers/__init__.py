@@ -1,0 +1,1 @@
+"""Ways to minimize a loss. No solver knows a model's name."""

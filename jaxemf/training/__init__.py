@@ -1,0 +1,1 @@
+"""The calls that turn a Dataset into a Model."""

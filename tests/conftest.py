@@ -1,0 +1,13 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real data sets; tests that need it skip without it."""
+    folder = os.environ.get("JAXEMF_DATA")
+    if not folder:
+        pytest.skip("set JAXEMF_DATA to a folder of real data sets to run this test")
+    return Path(folder)
