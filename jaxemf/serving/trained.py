@@ -1,0 +1,39 @@
+"""The outcome of training one loss."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from jaxemf.objectives.arrays import Params
+    from jaxemf.serving.scorer import Scorer
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Trained:
+    """One trained loss: a model's `ranker` or `rater`.
+
+    Attributes:
+        scorer: what serves the scores, on the raw scale.
+        params: the parameters, as the loss sees them.
+        loss: the objective. None after loading, unless it was passed to `jaxemf.load`.
+        hyper: the hyperparameters that were used.
+        settings: "solver", "rank", "normalize", "biases" and the like; "builtin" tells whether
+            `loss_name` names one of `jaxemf.losses`.
+        history: a row per epoch.
+    """
+
+    scorer: Scorer
+    params: Params
+    loss: Any
+    loss_name: str
+    hyper: dict[str, Any]
+    settings: dict[str, Any]
+    history: pd.DataFrame
+
+    def __repr__(self) -> str:
+        shown = {name: self.settings[name] for name in ("rank", "solver") if name in self.settings}
+        return f"{self.loss_name}({', '.join(f'{k}={v}' for k, v in shown.items())})"
