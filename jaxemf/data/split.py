@@ -1,0 +1,155 @@
+"""Ways to hold ratings out, and the papers' count filters.
+
+The parts of a split share one vocabulary and keep the ratings' order. A user's tags on a held-out
+pair stay out of training. For a given seed, the order of the rows does not change the split.
+"""
+
+import dataclasses
+import numbers
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxemf.data import side
+from jaxemf.data.dataset import Dataset
+from jaxemf.data.ids import rows_of
+from jaxemf.data.ratings import pair_keys
+from jaxemf.errors import DataError, SettingError, check_count
+
+__all__ = ["by_time", "cold_items", "k_fold", "latest", "per_user", "pool", "random"]
+
+Parts = tuple[Dataset, Dataset]
+
+
+def random(data: Dataset, test_fraction: float = 0.1, seed: int = 0) -> Parts:
+    """Hold out a share of all the ratings. Returns (train, test), as every split does."""
+    return _parts(data, _lots(data, seed) < _share(test_fraction, len(data)))
+
+
+def per_user(data: Dataset, test_fraction: float = 0.1, seed: int = 0) -> Parts:
+    """Hold out a share of each user's ratings, and leave everyone at least one to train on.
+
+    A share that is not whole is rounded up or down by lot, so that light users are tested too.
+    """
+    _check_fraction("test_fraction", test_fraction)
+    counts = data.user_counts
+    lots = _lots(data, seed)
+    # Rounding the running total keeps the overall share exact.
+    order = _generator(seed).permutation(len(counts))
+    totals = np.ceil(np.cumsum(counts[order] * (counts[order] > 1)) * test_fraction - 1e-6)
+    quota = np.empty_like(counts)
+    quota[order] = np.diff(totals, prepend=0)
+    return _hold_out_first(data, lots, quota)
+
+
+def latest(data: Dataset, n: int = 1, *, test_fraction: float | None = None) -> Parts:
+    """Hold out each user's last `n` ratings, or else the last `test_fraction`, rounded up.
+
+    Everyone keeps at least one rating to train on. Ratings with the same time go by lot.
+    """
+    quota = np.full(len(data.users), check_count("n", n))
+    if test_fraction is not None:
+        _check_fraction("test_fraction", test_fraction)
+        quota = np.ceil(data.user_counts * test_fraction - 1e-6)
+    return _hold_out_first(data, _ranks(np.lexsort((_lots(data, 0), -_times(data)))), quota)
+
+
+def by_time(data: Dataset, test_fraction: float = 0.1, *, at: Any = None) -> Parts:
+    """Hold out the newest share of the ratings, or else all from the moment `at` on.
+
+    `at` is a date (UTC unless it says otherwise) or seconds since 1970. Ratings with the same
+    time stay together.
+    """
+    times = _times(data)
+    if at is None:
+        at = np.sort(times)[-_share(test_fraction, len(data))]
+    elif not isinstance(at, numbers.Real):
+        try:
+            at = pd.Timestamp(at).timestamp()
+        except (TypeError, ValueError):
+            raise SettingError(f"at must be a date such as '2020-01-31', not {at!r}.") from None
+    return _parts(data, times >= at)
+
+
+def k_fold(data: Dataset, folds: int = 5, seed: int = 0) -> list[Parts]:
+    """A (train, test) pair per fold. Each rating is tested once, and each user's are spread."""
+    check_count("folds", folds, 2)
+    fold = _ranks(np.argsort(pair_keys(data.user_rows, _lots(data, seed)))) % folds
+    return [_parts(data, fold == number) for number in range(folds)]
+
+
+def cold_items(
+    data: Dataset, test_fraction: float = 0.1, seed: int = 0, *, items: Any = None
+) -> Parts:
+    """Hold out every rating of a share of the rated items, or else of the given raw `items`."""
+    if items is None:
+        rated = np.flatnonzero(data.item_counts)
+        cold = _generator(seed).permutation(rated)[: _share(test_fraction, len(rated))]
+    else:
+        cold = rows_of(data.items, items, "item")
+    return _parts(data, np.isin(data.item_rows, cold))
+
+
+def pool(data: Dataset, fraction: float, test_fraction: float = 0.2, seed: int = 0) -> Parts:
+    """Hold out a test set, and train on a `fraction` of the pool that remains.
+
+    With one seed, every fraction has the same test set and contains the smaller fractions.
+    """
+    if fraction != 1:
+        _check_fraction("fraction", fraction)
+    lots, tested = _lots(data, seed), _share(test_fraction, len(data))
+    trained = max(1, round(fraction * (len(data) - tested)))
+    return _parts(data, lots < tested, (lots >= tested) & (lots < tested + trained))
+
+
+def _parts(data: Dataset, test: np.ndarray, train: np.ndarray | None = None) -> Parts:
+    train = ~test if train is None else train
+    if not (train.any() and test.any()):
+        raise DataError(
+            f"this split of {len(data):,} ratings leaves none to "
+            f"{'test' if train.any() else 'train'} on. Use more ratings or another split."
+        )
+    return data.take(train), data.take(test)
+
+
+def _hold_out_first(data: Dataset, ranks: np.ndarray, quota: np.ndarray) -> Parts:
+    """Hold out each user's `quota` of ratings with the lowest ranks."""
+    counts = data.user_counts
+    ends = np.cumsum(counts) - counts + np.minimum(quota, counts - 1)
+    places = _ranks(np.argsort(pair_keys(data.user_rows, ranks)))
+    return _parts(data, places < ends[data.user_rows])
+
+
+def _lots(data: Dataset, seed: int) -> np.ndarray:
+    """A random rank for each rating, which follows its pair and not its position."""
+    places = _ranks(np.argsort(pair_keys(data.user_rows, data.item_rows), kind="stable"))
+    return _generator(seed).permutation(len(data))[places]
+
+
+def _ranks(order: np.ndarray) -> np.ndarray:
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(order))
+    return ranks
+
+
+def _generator(seed: int) -> np.random.Generator:
+    return np.random.default_rng(check_count("seed", seed, 0))
+
+
+def _times(data: Dataset) -> np.ndarray:
+    if data.timestamps is None:
+        raise DataError(
+            "these ratings have no times. Give them a timestamp column, or use split.per_user."
+        )
+    return data.timestamps
+
+
+def _check_fraction(name: str, value: Any) -> None:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
+        raise SettingError(f"{name} must be between 0 and 1, such as 0.1, not {value!r}.")
+
+
+def _share(test_fraction: float, total: int) -> int:
+    _check_fraction("test_fraction", test_fraction)
+    return max(1, round(test_fraction * total))
