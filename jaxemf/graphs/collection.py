@@ -1,0 +1,250 @@
+"""The graphs of one data set, by name: built on first use, shared, and saved with a model."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import inspect
+import json
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+import scipy.sparse as sp
+
+from jaxemf.data.dataset import Dataset
+from jaxemf.errors import ModelFileError, SettingError, check_names
+from jaxemf.graphs import building
+from jaxemf.graphs.building import BUILDERS, PARTS, Builder, State
+from jaxemf.graphs.graph import Graph, Stored, as_graph, axis_sizes
+
+T = TypeVar("T")
+
+AS_PRINTED: Mapping[str, Any] = {
+    "tag_relevance": {"over": "taggers"},
+    "tag_explainability": {"center": False},
+    "user_tag_similarity": {"center": False, "top_k": None},
+    "item_tag_similarity": {"top_k": None},
+}
+"""The choices that give every graph as its paper prints it."""
+
+
+class _Once:
+    """Values by key, each computed by one thread while the others wait for it."""
+
+    def __init__(self) -> None:
+        self.values: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, threading.RLock] = {}
+
+    def get(self, key: Hashable, compute: Callable[[], T]) -> T:
+        with self._locks.setdefault(key, threading.RLock()):
+            if key not in self.values:
+                self.values[key] = compute()
+            return self.values[key]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Once, ()  # locks cannot be copied, and a cache need not be
+
+
+class GraphSet:
+    """The graphs of `data` by name, each built once, when first asked for. Safe across threads.
+
+    Args:
+        choices: for any name, a dict of settings, a builder, or a built graph or matrix.
+            In a dict, "builder" may name another built-in builder.
+    """
+
+    def __init__(self, data: Dataset, choices: Mapping[str, Any] | None = None) -> None:
+        self.data, self.choices = data, _checked(choices)
+        self._graphs, self._states = _Once(), _Once()
+        self._named: dict[tuple[str, Builder | None], Graph] = {}
+        self._labels: set[str] = set()  # of the states that this set's own graphs use
+
+    def get(self, name: str, builder: Builder | None = None) -> Graph:
+        """The graph `name`: by its choice, else by `builder`, else by the built-in builder."""
+        if (name, builder) not in self._named:
+            self._named[name, builder] = self._resolve(name, builder)
+        return self._named[name, builder]
+
+    def with_choices(self, more: Mapping[str, Any] | None) -> GraphSet:
+        """A set with further choices, which shares every graph that they leave unchanged.
+
+        Settings for a name are merged into its earlier settings, or applied to its builder.
+        """
+        choices = dict(self.choices)
+        for name, choice in _checked(more).items():
+            earlier = choices.get(name)
+            if isinstance(choice, Mapping) and earlier is not None:
+                choice = self._merge(name, earlier, choice)
+            choices[name] = choice
+        other = GraphSet(self.data, choices)
+        other._graphs, other._states = self._graphs, self._states
+        return other
+
+    @property
+    def settings(self) -> dict[str, dict[str, Any]]:
+        """The choices as JSON values. A graph of the user's own is marked as "stored"."""
+        settings = {}
+        for name, choice in self.choices.items():
+            try:
+                if isinstance(choice, Mapping):
+                    settings[name] = building.plain(choice)
+                    continue
+            except TypeError:
+                pass
+            used = [graph for (known, _), graph in self._named.items() if known == name]
+            graph = used[0] if used else self.get(name)
+            settings[name] = graph.recipe or {"stored": list(graph.axes), "sparse": graph.is_sparse}
+        return settings
+
+    def export(self) -> dict[str, np.ndarray]:
+        """What is costly to rebuild, as flat arrays: neighbor lists, tag relevance, own graphs."""
+        arrays = {}
+        for name, settings in self.settings.items():
+            if "stored" in settings:
+                graph = next(graph for (known, _), graph in self._named.items() if known == name)
+                cells = graph.sparse()
+                for part in ("data", "indices", "indptr"):
+                    arrays[f"{_digest(name)}.{part}"] = getattr(cells, part)
+        for label in sorted(self._labels):
+            arrays |= {
+                f"{label}.{part}": array for part, array in self._states.values[label].items()
+            }
+        return arrays
+
+    @classmethod
+    def restore(
+        cls, data: Dataset, settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
+    ) -> GraphSet:
+        """The set that gave these `settings` and this `export()`."""
+        states: dict[Hashable, State] = {}
+        for key in arrays:
+            label, _, part = key.partition(".")
+            states.setdefault(label, {})[part] = np.asarray(arrays[key])
+        choices = {
+            name: _read_stored(name, choice, states.pop(_digest(name), {}), data)
+            if "stored" in choice
+            else choice
+            for name, choice in settings.items()
+        }
+        restored = cls(data, choices)
+        restored._states.values.update(states)
+        restored._labels.update(map(str, states))
+        return restored
+
+    def _merge(self, name: str, earlier: Any, settings: Mapping[str, Any]) -> Any:
+        if isinstance(earlier, Mapping):
+            return {**earlier, **settings}
+        if callable(earlier):
+            building.check_settings(name, earlier, settings)
+            return {"builder": earlier, **settings}
+        raise SettingError(
+            f"graph {name!r} is already built, so {', '.join(settings)} cannot be changed. Give "
+            "its settings or its builder instead."
+        )
+
+    def _resolve(self, name: str, builder: Builder | None) -> Graph:
+        choice = self.choices.get(name, {})
+        if isinstance(choice, Mapping):
+            settings = dict(choice)
+            return self._build(name, settings.pop("builder", builder or name), settings)
+        if callable(choice):
+            return self._build(name, choice, {})
+        # The entry holds on to the choice, so that no other object can take its id.
+        return self._graphs.get(id(choice), lambda: (self._admit(name, choice), choice))[0]
+
+    def _build(self, name: str, builder: Any, settings: dict[str, Any]) -> Graph:
+        if isinstance(builder, functools.partial) and not builder.args:
+            builder, settings = builder.func, builder.keywords | settings
+        if not callable(builder):
+            check_names("graph", [builder], BUILDERS)
+            builder = BUILDERS[builder]
+        building.check_settings(name, builder, settings)
+        parameters = inspect.signature(builder).parameters
+        if builder in BUILDERS.values():
+            for part in parameters.keys() & PARTS.keys():
+                if settings.get(part) is None:
+                    settings[part] = self.get(PARTS[part])
+        defaults = {key: p.default for key, p in parameters.items() if p.default is not p.empty}
+        identity = tuple(
+            (key, _identity(value))
+            for key, value in sorted((defaults | settings).items())
+            if key != "mesh"
+        )
+
+        def build() -> tuple[Graph, set[str], dict[str, Any]]:
+            labels: set[str] = set()
+            token = building.keeper.set(functools.partial(self._keep, labels))
+            try:
+                return self._admit(name, builder(self.data, **settings)), labels, settings
+            finally:
+                building.keeper.reset(token)
+
+        graph, labels, _ = self._graphs.get((builder, identity), build)
+        self._labels.update(labels)
+        return graph
+
+    def _keep(
+        self, labels: set[str], data: Dataset, label: str, compute: Callable[[], State]
+    ) -> State:
+        if data is not self.data:  # a user's builder may work on a part of the data
+            return compute()
+        labels.add(_digest(label))
+        return self._states.get(_digest(label), compute)
+
+    def _admit(self, name: str, built: Any) -> Graph:
+        graph, sizes = as_graph(built, self.data, name), axis_sizes(self.data)
+        # A graph over some kinds of feature has fewer columns than the data has features.
+        expected = tuple(
+            size if axis == "features" else sizes.get(axis, size)
+            for axis, size in zip(graph.axes, graph.shape, strict=True)
+        )
+        if graph.shape != expected:
+            raise SettingError(
+                f"graph {name!r} is {graph}, but this data needs the shape {expected}. Build it "
+                "from the training set, or give its settings or its builder instead."
+            )
+        building.check_source(name, graph, self.data)
+        return graph
+
+
+def _checked(choices: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not isinstance(choices, Mapping | None):
+        raise SettingError(
+            f"graphs must map names to choices, as in {{'user_neighbors': {{'k': 20}}}}, but is a "
+            f"{type(choices).__name__}."
+        )
+    for name, choice in (choices or {}).items():
+        if name in BUILDERS and isinstance(choice, Mapping) and "builder" not in choice:
+            building.check_settings(name, BUILDERS[name], choice)
+    return dict(choices or {})
+
+
+def _identity(setting: Any) -> Hashable:
+    """Equal for settings that give the same graph. The cache keeps the settings alive."""
+    if isinstance(setting, Graph):
+        return setting
+    try:
+        return json.dumps(setting, sort_keys=True, default=np.generic.item)
+    except TypeError:
+        return id(setting)
+
+
+def _digest(label: str) -> str:
+    """A name that is safe in any archive."""
+    return hashlib.sha256(label.encode()).hexdigest()[:16]
+
+
+def _read_stored(name: str, settings: Mapping[str, Any], state: State, data: Dataset) -> Graph:
+    try:
+        rows, cols = settings["stored"]
+        shape = axis_sizes(data)[rows], axis_sizes(data)[cols]
+        cells = sp.csr_array((state["data"], state["indices"], state["indptr"]), shape=shape)
+        cells.check_format()
+    except (KeyError, ValueError) as error:
+        raise ModelFileError(
+            f"the saved graph {name!r} is damaged. Save the model again."
+        ) from error
+    graph = Stored(cells, (rows, cols))
+    return graph if settings.get("sparse") else Stored(graph.dense(), graph.axes)

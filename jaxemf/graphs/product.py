@@ -1,0 +1,60 @@
+"""Graphs that are a product of two sparse matrices, computed a block of rows at a time."""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy.sparse as sp
+
+from jaxemf.graphs import blocks
+from jaxemf.graphs.blocks import Block, Cells, Factor
+from jaxemf.graphs.graph import Graph, above, by_row
+
+CELLS_PER_PAIR = 100  # a pair on its own costs about as much as this many cells of a block
+
+
+class Product(Graph):
+    """left @ right / divisor, with values that are not above `theta` set to 0.
+
+    Args:
+        left: a graph itself, so that a chain of products never exists whole.
+        theta: None keeps every value.
+    """
+
+    def __init__(
+        self, left: Graph, right: Factor, axis: str, theta: float | None = None, divisor: float = 1
+    ) -> None:
+        self.left, self.right, self.theta, self.divisor = left, right, theta, divisor
+        self.shape, self.axes = (left.shape[0], right.shape[1]), (left.axes[0], axis)
+
+    def block(self, rows: np.ndarray) -> Block:
+        product = self.right.times(self._left(rows))
+        if isinstance(product, np.ndarray):
+            return self._finish(product)
+        return blocks.refill(product, self._finish(product.data))
+
+    def _left(self, rows: np.ndarray) -> sp.csr_array:
+        block = self.left.block(rows)
+        return blocks.nonzero(block) if isinstance(block, np.ndarray) else block
+
+    def _finish(self, sums: np.ndarray) -> np.ndarray:
+        values = sums.astype(np.float32, copy=False) / np.float32(self.divisor)
+        return values if self.theta is None else np.where(above(values, self.theta), values, 0)
+
+    def _reach(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return self.left._reach(rows, blocks.pattern(self.right.matrix) @ weights)
+
+    def _widths(self, rows: np.ndarray) -> np.ndarray:
+        own = np.minimum(self.left._reach(rows, self.right.lengths), self.shape[1])
+        return own + self.left._widths(rows)
+
+    def _at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        distinct = np.flatnonzero(np.bincount(rows))
+        if len(distinct) <= blocks.FEW_ROWS or (
+            self._widths(distinct).sum() <= CELLS_PER_PAIR * len(rows)
+        ):
+            return super()._at(rows, cols)
+
+        def dots(run: np.ndarray, local: np.ndarray, cols: np.ndarray) -> np.ndarray:
+            return blocks.pair_dots(Cells(self._left(run)), self.right.columns, local, cols)
+
+        return self._finish(by_row(dots, rows, cols, self.left.spans))
