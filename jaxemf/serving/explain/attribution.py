@@ -1,0 +1,42 @@
+"""Attribution: what each of the user's own ratings added to a score."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from jaxemf.serving.explain.explanation import Attribution, Share
+from jaxemf.serving.explain.neighbors import NAMED, Findings
+from jaxemf.serving.explain.tables import Ratings, pick, strongest
+from jaxemf.serving.explain.wording import Wording, listing, number
+
+
+def attribute(
+    own: Ratings, words: Wording, users: np.ndarray, shares: sp.csr_array, baselines: np.ndarray
+) -> Findings:
+    """Word the `shares` [pairs × items] of each pair's score. They are never evidence."""
+    from_liked = shares.multiply(own.likes[users])
+    best = strongest(from_liked.indptr, from_liked.data, NAMED)
+    named = pick(from_liked.indices, best)
+
+    def sentence(items: list[int], amounts: list[float]) -> str:
+        if not items:
+            return f"No {words.noun} that you liked added to the score."
+        parts = [f"{words.title(i)} (+{a:.2g})" for i, a in zip(items, amounts, strict=True)]
+        return f"Of the {words.nouns} that you liked, {listing(parts)} added most to the score."
+
+    texts = list(map(sentence, named, pick(from_liked.data, best)))
+
+    def detail(pair: int) -> Attribution:
+        span = slice(*shares.indptr[pair : pair + 2])
+        order = np.argsort(-shares.data[span], kind="stable")
+        items, amounts = shares.indices[span][order], shares.data[span][order].tolist()
+        ratings = own.at(users[pair], items)
+        found = zip(items.tolist(), ratings, amounts, ratings >= own.threshold, strict=True)
+        parts = {
+            item: Share(words.item(item), words.title(item), number(rating), amount, bool(liked))
+            for item, rating, amount, liked in found
+        }
+        baseline, reasons = float(baselines[pair]), [parts[item] for item in named[pair]]
+        score = baseline + sum(amounts)
+        return Attribution(texts[pair], score, baseline, list(parts.values()), reasons)
+
+    return Findings(texts, np.zeros(len(users), bool), detail)

@@ -1,0 +1,116 @@
+"""Evidence from the two neighbor graphs: people like the user, and items like the item."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from jaxemf.serving.explain.explanation import Bar, CrowdEvidence, InfluenceEvidence, SimilarItem
+from jaxemf.serving.explain.tables import Ratings, membership, pick, strongest
+from jaxemf.serving.explain.wording import Wording, listing, number
+
+NAMED = 3  # titles or tags in one sentence
+
+
+class Findings(NamedTuple):
+    """What one style found for a block of pairs."""
+
+    texts: list[str]  # "" where there is nothing to say
+    speaks_for: np.ndarray
+    detail: Callable[[int], Any]  # the structured form, built only on demand
+
+
+def crowd_evidence(text: str, people: int, ratings: np.ndarray, words: Wording) -> CrowdEvidence:
+    """Count and bin the `ratings` that some of so many `people` gave."""
+    edges, liked = np.array(list(words.levels), np.float32), np.float32(words.data.liked)
+    counts = np.bincount(np.searchsorted(edges[1:], ratings, "right"), minlength=len(edges))
+    bars = [
+        Bar(level, label, int(count), bool(edge >= liked))
+        for (level, label), edge, count in zip(words.levels.items(), edges, counts, strict=True)
+    ]
+    return CrowdEvidence(text, people, len(ratings), int((ratings >= liked).sum()), bars)
+
+
+class NeighborStyle:
+    """What the people most like the user made of the item."""
+
+    def __init__(self, neighbors: np.ndarray, everyone: Ratings, words: Wording) -> None:
+        self.neighbors, self.everyone, self.words = neighbors, everyone, words
+        self.sentence = functools.cache(self._sentence)
+
+    def _sentence(self, people: int, rated: int, liked: int) -> str:
+        who = f"{rated} of the {people} people" if people > 1 else "The person"
+        return self.words.crowd(f"{who} most like you", rated, liked) if rated else ""
+
+    def find(self, own: Ratings, users: np.ndarray, items: np.ndarray) -> Findings:
+        near = self.neighbors[users]
+        ratings = self.everyone.at(near, items[:, None])
+        rated, liked = ~np.isnan(ratings), (ratings >= self.everyone.threshold).sum(1)
+        people = (near >= 0).sum(1).tolist()
+        texts = list(map(self.sentence, people, rated.sum(1).tolist(), liked.tolist()))
+
+        def detail(pair: int) -> CrowdEvidence:
+            return crowd_evidence(texts[pair], people[pair], ratings[pair, rated[pair]], self.words)
+
+        return Findings(texts, liked > 0, detail)
+
+    def support(self, own: Ratings, users: np.ndarray) -> np.ndarray:
+        likes = self.everyone.likes
+        return (membership(self.neighbors[users], likes.shape[0]) @ likes).toarray()
+
+
+class InfluenceStyle:
+    """What the user made of the items most like this one. Only liked ones are named."""
+
+    def __init__(self, neighbors: np.ndarray, similarities: np.ndarray, words: Wording) -> None:
+        self.neighbors, self.similarities, self.words = neighbors, similarities, words
+        self.opening = functools.cache(self._opening)
+
+    def _opening(self, rated: int, liked: int) -> str:
+        did = "chose" if self.words.counts else "rated"
+        verdict = "" if liked == rated else f" and liked {liked}"
+        lead = ", such as" if liked > NAMED else ":"
+        return f"You {did} {self.words.some(rated, 'similar ')}{verdict}{lead}"
+
+    def _sentence(self, rated: int, liked: int, items: list[int], ratings: list[float]) -> str:
+        if not liked:
+            return ""
+        title, rating = self.words.title, self.words.rating
+        if self.words.counts:
+            named = [title(item) for item in items]
+        else:
+            named = [f"{title(i)} ({rating(r)})" for i, r in zip(items, ratings, strict=True)]
+        return f"{self.opening(rated, liked)} {listing(named)}."
+
+    def find(self, own: Ratings, users: np.ndarray, items: np.ndarray) -> Findings:
+        near, words = self.neighbors[items], self.words
+        ratings = own.at(users[:, None], near)
+        likes = ratings >= own.threshold
+        rated, liked = (~np.isnan(ratings)).sum(1).tolist(), likes.sum(1)
+        starts = np.concatenate([[0], liked.cumsum()])
+        similarities = self.similarities[items][likes]
+        near, ratings = near[likes], ratings[likes]
+        best = strongest(starts, similarities, NAMED)
+        named = pick(near, best), pick(ratings, best)
+        texts = list(map(self._sentence, rated, liked.tolist(), *named))
+
+        def detail(pair: int) -> InfluenceEvidence:
+            span = slice(*starts[pair : pair + 2])
+            found = zip(near[span].tolist(), ratings[span], similarities[span], strict=True)
+            alike = [
+                SimilarItem(words.item(item), words.title(item), number(rating), number(cosine))
+                for item, rating, cosine in found
+            ]
+            alike.sort(key=lambda other: -other.similarity)
+            return InfluenceEvidence(texts[pair], rated[pair], alike)
+
+        return Findings(texts, liked > 0, detail)
+
+    @functools.cached_property
+    def _neighbor_of(self) -> sp.csr_array:
+        return membership(self.neighbors, len(self.neighbors)).T.tocsr()
+
+    def support(self, own: Ratings, users: np.ndarray) -> np.ndarray:
+        return (own.likes[users] @ self._neighbor_of).toarray()

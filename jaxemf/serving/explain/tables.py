@@ -1,0 +1,72 @@
+"""Bulk look-ups in sparse tables, so that explaining needs no users × items array."""
+
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+
+class Ratings:
+    """People × items ratings, where the index -1 (the padding of a neighbor list) is unrated."""
+
+    def __init__(self, matrix: sp.csr_array, liked: float) -> None:
+        self.matrix, self.threshold = matrix, np.float32(liked)
+        # Cells hold positions from 1, since a rating of 0 is data; -1 wraps to an empty margin.
+        people, items = matrix.shape
+        positions = np.arange(1, matrix.nnz + 1, dtype=matrix.indptr.dtype)
+        starts = np.concatenate([matrix.indptr, matrix.indptr[-1:]])
+        self._positions = sp.csr_array((positions, matrix.indices, starts), (people + 1, items + 1))
+        self._values = np.concatenate([[np.nan], matrix.data], dtype=np.float32)
+
+    def at(self, people: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """The ratings at these broadcast indices; NaN where there is none."""
+        return self._values[cells(self._positions, people, items)]
+
+    @cached_property
+    def likes(self) -> sp.csr_array:
+        """True where the person liked the item."""
+        likes = self.matrix.copy()
+        likes.data = likes.data >= self.threshold
+        likes.eliminate_zeros()
+        return likes
+
+
+def cells(matrix: sp.sparray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+    """`matrix[rows, cols]` as an array of their broadcast shape."""
+    rows, cols = np.broadcast_arrays(rows, cols)
+    if not rows.size:
+        return np.zeros(rows.shape, matrix.dtype)
+    return np.asarray(matrix[rows.ravel(), cols.ravel()]).reshape(rows.shape)
+
+
+def membership(neighbors: np.ndarray, width: int) -> sp.csr_array:
+    """Neighbor lists padded with -1, as a boolean matrix."""
+    real = neighbors >= 0
+    starts = np.concatenate([[0], real.sum(1).cumsum()]).astype(np.int32)
+    ones = np.ones(starts[-1], bool)
+    return sp.csr_array((ones, neighbors[real], starts), (len(neighbors), width))
+
+
+def strongest(starts: np.ndarray, strengths: np.ndarray, n: int) -> np.ndarray:
+    """Positions of the `n` largest positive strengths in each row; -1 pads; ties to the first.
+
+    Row r is `strengths[starts[r]:starts[r + 1]]`. A few passes beat sorting every row.
+    """
+    best = np.full((len(starts) - 1, n), -1)
+    lengths = np.diff(starts)
+    filled = np.flatnonzero(lengths)
+    firsts, lengths, left = starts[filled], lengths[filled], strengths.copy()
+    for place in range(n if len(filled) else 0):
+        peaks = np.maximum.reduceat(left, firsts)
+        at_peak = np.flatnonzero(left == np.repeat(peaks, lengths))
+        found = at_peak[np.searchsorted(at_peak, firsts)]
+        best[filled, place] = np.where(peaks > 0, found, -1)
+        left[found] = 0
+    return best
+
+
+def pick(values: np.ndarray, positions: np.ndarray) -> list[list]:
+    """`values[positions]` row by row, as lists without the padding."""
+    real = positions >= 0
+    flat, ends = values[positions[real]].tolist(), real.sum(1).cumsum().tolist()
+    return [flat[start:end] for start, end in zip([0, *ends], ends, strict=False)]

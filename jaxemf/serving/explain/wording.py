@@ -1,0 +1,127 @@
+"""The words for one data set: its noun, its scale, its titles."""
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxemf.data.dataset import Dataset
+
+_MOST_LEVELS = 12  # bars in a histogram; a finer scale is binned
+# Control characters and direction overrides would let a title steer a terminal.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]+")
+
+
+def plain(value: object) -> str:
+    """A title, tag or id as one printable line."""
+    return _UNPRINTABLE.sub(" ", str(value))
+
+
+def listing(parts: Sequence[str]) -> str:
+    """Join as "a", "a and b" or "a, b and c"."""
+    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"
+
+
+def plural(noun: str) -> str:
+    """The regular English plural."""
+    if noun.endswith(("series", "news")):
+        return noun
+    if re.search("[^aeiou]y$", noun):
+        return f"{noun[:-1]}ies"
+    return f"{noun}es" if noun.endswith(("s", "x", "z", "ch", "sh")) else f"{noun}s"
+
+
+def number(value: float) -> float:
+    """A float32 rating as it was written: 3.7, not 3.700000047."""
+    return float(str(np.float32(value)))
+
+
+def raw_id(ids: pd.Index, row: int) -> Any:
+    """The id at a row, as a Python value."""
+    value = ids[row]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+class Wording:
+    """Phrases that suit a data set. Those asked for once per explanation are remembered."""
+
+    def __init__(self, data: Dataset) -> None:
+        self.data, self.counts = data, data.feedback == "counts"
+        self.noun = plain(data.noun)
+        self.nouns = plural(self.noun)
+        self.item, self.title = functools.cache(self._item), functools.cache(self._title)
+        self.rating, self.crowd = functools.cache(self._rating), functools.cache(self._crowd)
+
+    def _item(self, row: int) -> Any:
+        return raw_id(self.data.items, row)
+
+    def _title(self, row: int) -> str:
+        title = None if self.data.titles is None else self.data.titles[row]
+        return plain(f"{self.noun} {self.item(row)}" if title is None else title)
+
+    def _rating(self, value: float) -> str:
+        figure = f"{number(value):,.10g}"
+        if self.counts:
+            return "once" if value == 1 else f"{figure} times"
+        low, high = self.data.scale
+        if low >= 0 and high == 5:
+            return "1 star" if value == 1 else f"{figure} stars"
+        # Only a declared or customary top is a top: 9.5 may merely be the highest seen.
+        out_of = low >= 0 and high > 1 and (self.data.declared_scale or high in (10, 100))
+        return f"{figure}/{high:g}" if out_of else figure
+
+    def _crowd(self, who: str, rated: int, liked: int) -> str:
+        """What `rated` people, named by `who`, made of an item."""
+        did, gave, give = ("chose", "chose", "choose") if self.counts else ("rated", "gave", "give")
+        if not rated or (self.counts and rated == liked):
+            return f"{who} {did} this."
+        if rated == 1:
+            verdict = f"and {gave}" if liked else f"but did not {give}"
+            return f"{who} {did} this {verdict} it {self.praise}."
+        share = {0: "none", rated: "both" if rated == 2 else "all"}.get(liked, f"{liked:,}")
+        return f"{who} {did} this; {share} {gave} it {self.praise}."
+
+    def both(self, rated: int, liked: int) -> str:
+        """What the people who know two items made of them."""
+        said = f"{self.people(rated)} {'chose' if self.counts else 'rated'} both"
+        if liked and not (self.counts and liked == rated):
+            said += f", and {liked:,} liked both" if rated > 1 else " and liked both"
+        return f"{said}." if rated else ""
+
+    def people(self, count: int) -> str:
+        """As in "1 person" or "1,200 people"."""
+        return "1 person" if count == 1 else f"{count:,} people"
+
+    def some(self, count: int, adjective: str = "") -> str:
+        """As in "1 film" or "3 similar films"."""
+        return f"{count:,} {adjective}{self.noun if count == 1 else self.nouns}"
+
+    @functools.cached_property
+    def _seen(self) -> np.ndarray:
+        return np.sort(pd.unique(self.data.ratings))
+
+    @functools.cached_property
+    def praise(self) -> str:
+        """The liked ratings, as in "4 stars or more": half stars round 3.875 up to 4."""
+        least = np.float32(self.data.liked)
+        liked = self._seen[self._seen >= least]
+        if len(liked) and len(self._seen) <= _MOST_LEVELS and not self.counts:
+            least = liked[0]
+        top = not self.counts and least >= np.float32(self.data.scale[1])
+        return self.rating(float(least)) + ("" if top else " or more")
+
+    @functools.cached_property
+    def levels(self) -> dict[float, str]:
+        """The least rating of each bar of a histogram, and its label."""
+        if len(self._seen) <= _MOST_LEVELS:
+            return {number(level): f"{number(level):,.10g}" for level in self._seen}
+        low, high = float(self._seen[0]), float(self._seen[-1])
+        if self.counts:
+            edges = 10.0 ** np.arange(np.ceil(np.log10(max(high, 1))))
+        else:
+            edges = np.linspace(*self.data.scale, 9)[:-1]
+        inner = {number(edge) for edge in (*edges, self.data.liked) if low < edge <= high}
+        return {edge: f"{edge:,.10g}+" for edge in sorted({number(low), *inner})}
