@@ -17,7 +17,8 @@ class Scorer(abc.ABC):
     """Scores over integer rows, on the raw scale and unclipped.
 
     A subclass is a dataclass whose fields are NumPy arrays, CSR matrices, other scorers or
-    JSON-able values. It is saved field by field, under its name in `storage.SCORERS`.
+    JSON-able values. It is saved field by field, under its `kind`, once it is listed in
+    `storage.SCORERS`.
 
     Attributes:
         known_users, known_items: False for a cold row, whose scores mean nothing.

@@ -1,0 +1,121 @@
+"""Lists and reasons for a group of people, over integer rows: a model's users, or newcomers."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from jaxemf.errors import SettingError
+from jaxemf.serving import top
+from jaxemf.serving.scorer import Scorer
+
+if TYPE_CHECKING:
+    from jax.sharding import Mesh
+
+    from jaxemf.serving.explain import Explainer
+
+_EXPLAINED = 2**14  # pairs at a time: their contributions hold a whole history each
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """How to choose a list; see `Model.recommend`. `allowed` is a mask over the items."""
+
+    allowed: np.ndarray
+    explainable_only: bool
+    explainability: float
+    graph: Any
+    mesh: Mesh | None
+
+    def __post_init__(self) -> None:
+        weight = self.explainability
+        if not isinstance(weight, numbers.Real) or not 0 <= weight < math.inf:
+            raise SettingError(
+                f"explainability must be a number from 0 up, not {weight!r}. Try 0.5 or 1."
+            )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Audience:
+    """People to serve. The callables put off what only some requests need.
+
+    Attributes:
+        scorer: has a row for each person.
+        known: False for someone who gets popular items.
+        histories: people × items, their ratings.
+        popular: gives the scorer of the list for someone cold.
+        graph: gives a people × items graph, from its name.
+        explainer: gives the `Explainer` whose users are these people.
+    """
+
+    scorer: Scorer
+    known: np.ndarray
+    histories: sp.csr_array
+    popular: Callable[[], Scorer]
+    graph: Callable[[Any], Any]
+    explainer: Callable[[], Explainer]
+
+    def top(self, people: np.ndarray, n: int, options: Options) -> tuple[np.ndarray, np.ndarray]:
+        """Each person's `n` best items and their scores, padded with -1 and -inf."""
+        items, scores = top.empty_lists(len(people), n)
+        personal = self.is_personal(people)
+        if personal.any():
+            candidates = top.Candidates(
+                self.histories,
+                options.allowed & self.scorer.known_items,
+                self.explainer().supported if options.explainable_only else None,
+                self.graph(options.graph).rows if options.explainability else None,
+                float(options.explainability),
+            )
+            found = top.top(self.scorer, people[personal], n, candidates, options.mesh)
+            items[personal], scores[personal] = found
+        # Popularity is no evidence about a person.
+        if not personal.all() and not options.explainable_only:
+            allowed = options.allowed & self.popular().known_items & self.scorer.known_items
+            items[~personal], scores[~personal] = self._popular(people[~personal], n, allowed)
+        return items, scores
+
+    def is_personal(self, people: np.ndarray) -> np.ndarray:
+        """False for someone cold, and for row -1."""
+        return (people >= 0) & self.known[people]
+
+    def explain(self, people: np.ndarray, items: np.ndarray, as_text: bool) -> np.ndarray:
+        """An `Explanation`, or its text, for each pair."""
+        reasons = np.empty(len(people), object)
+        personal = self.is_personal(people)
+        # The score of a cold item means nothing, so nothing is attributed to it.
+        scored = self.scorer.known_items[items]
+        for attributed in (True, False):
+            pairs = np.flatnonzero(personal & (scored == attributed))
+            for start in range(0, len(pairs), _EXPLAINED):
+                part = pairs[start : start + _EXPLAINED]
+                pair = people[part], items[part]
+                shares = self.scorer.contributions(*pair) if attributed else None
+                say = self.explainer().texts if as_text else self.explainer().explain
+                reasons[part] = np.fromiter(say(*pair, shares), object, len(part))
+        if not personal.all():
+            distinct, inverse = np.unique(items[~personal], return_inverse=True)
+            labels = self.explainer().popular(distinct)
+            found = np.fromiter(map(str, labels) if as_text else labels, object, len(distinct))
+            reasons[~personal] = found[inverse]
+        return reasons
+
+    def _popular(
+        self, people: np.ndarray, n: int, allowed: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        # Everyone with no history shares one list, which is made once.
+        indptr = self.histories.indptr
+        rated = (people >= 0) & (indptr[people + 1] > indptr[people])
+        blank = sp.csr_array((1, len(allowed)), dtype=np.float32)
+        seen = sp.vstack([blank, self.histories[people[rated]]], format="csr")
+        rows = np.arange(seen.shape[0])
+        candidates = top.Candidates(seen, allowed)
+        items, scores = top.top(self.popular(), rows, n, candidates, scored_as=np.zeros_like(rows))
+        place = np.cumsum(rated) * rated
+        return items[place], scores[place]

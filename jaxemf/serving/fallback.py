@@ -1,0 +1,41 @@
+"""Answers for users and items that training could not place: plain facts about the ratings."""
+
+import numpy as np
+
+from jaxemf.data.dataset import Dataset
+from jaxemf.serving.scorer import Factors
+
+_DAMPING = 5.0  # a row's mean counts as if it had this many more ratings, all of them average
+
+
+def damped_means(data: Dataset) -> Factors:
+    """The mean rating plus damped user and item offsets. Row -1 stands for an unknown id."""
+    users, items = data.shape[0] + 1, data.shape[1] + 1
+    mean = data.ratings.mean(dtype=np.float64)
+    rest = data.ratings - mean
+
+    def offsets(rows: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
+        return np.bincount(rows, values, size) / (np.bincount(rows, minlength=size) + _DAMPING)
+
+    of_items = offsets(data.item_rows, rest, items)
+    of_users = offsets(data.user_rows, rest - of_items[data.item_rows], users)
+    return _offsets_only(of_users + mean, of_items, np.ones(items, bool))
+
+
+def popularity(data: Dataset) -> Factors:
+    """The share of users who liked each item, for a single user: row 0."""
+    likes = np.bincount(data.item_rows[data.ratings >= data.liked], minlength=data.shape[1])
+    return _offsets_only(
+        np.zeros(1), likes / np.count_nonzero(data.user_counts), data.item_counts > 0
+    )
+
+
+def _offsets_only(users: np.ndarray, items: np.ndarray, known_items: np.ndarray) -> Factors:
+    return Factors(
+        np.zeros((len(users), 0), np.float32),
+        np.zeros((len(items), 0), np.float32),
+        users.astype(np.float32),
+        items.astype(np.float32),
+        np.ones(len(users), bool),
+        known_items,
+    )

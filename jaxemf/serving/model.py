@@ -1,0 +1,330 @@
+"""A trained recommender: raw ids in, ratings, lists and reasons out."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from jaxemf.data.dataset import Dataset
+from jaxemf.data.ids import parse_ids, rows_of
+from jaxemf.errors import DataError, SettingError, check_count, check_names
+from jaxemf.serving import fallback
+from jaxemf.serving.audience import Audience, Options
+from jaxemf.serving.histories import read_histories
+from jaxemf.serving.scorer import Factors
+from jaxemf.serving.similar import Likeness
+from jaxemf.serving.trained import Trained
+
+if TYPE_CHECKING:
+    from jax.sharding import Mesh
+
+    from jaxemf.graphs import GraphSet
+    from jaxemf.objectives.arrays import Params
+    from jaxemf.serving.explain import Explainer, Explanation
+
+Explain = bool | Literal["structured"]
+
+
+class Model:
+    """What `train`, `fit` and `load` return.
+
+    Attributes:
+        data: the training data, which explanations quote and lists leave out.
+        ranker: the trained loss behind `recommend`.
+        rater: the trained loss behind `predict`; None if there is no rating to predict.
+        graphs: the graphs of `data`, built on first use.
+        report: what `fit` chose.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        ranker: Trained,
+        rater: Trained | None,
+        graphs: GraphSet,
+        report: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.data, self.ranker, self.rater, self.graphs = data, ranker, rater, graphs
+        self.report = dict(report or {})
+
+    def __repr__(self) -> str:
+        same = self.rater is self.ranker
+        parts = repr(self.ranker) if same else f"ranker={self.ranker!r}, rater={self.rater!r}"
+        users, items = self.data.shape
+        sizes = f"{len(self.data):,} {self.data.feedback}, {users:,} users, {items:,} items"
+        return f"Model({parts}; {sizes})"
+
+    @property
+    def params(self) -> Params:
+        """The ranker's parameters."""
+        return self.ranker.params
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """The ranker's training, a row per epoch."""
+        return self.ranker.history
+
+    @property
+    def hyper(self) -> dict[str, Any]:
+        """The ranker's hyperparameters."""
+        return self.ranker.hyper
+
+    @property
+    def solver(self) -> str:
+        """The name of the solver that trained the ranker."""
+        return self.ranker.settings["solver"]
+
+    def predict(
+        self, users: Any, items: Any, unknown: Literal["raise", "fallback"] = "raise"
+    ) -> Any:
+        """Ratings of (user, item) pairs, clipped to the scale: an array, or a float for one pair.
+
+        One user or one item may stand against many. A cold user or item is answered from damped
+        means, and so is an unknown id under `unknown="fallback"`.
+        """
+        check_names("choice for unknown ids", [unknown], ("raise", "fallback"))
+        policy: Any = "mark" if unknown == "fallback" else "raise"
+        user_rows = rows_of(self.data.users, users, "user", policy)
+        item_rows = rows_of(self.data.items, items, "item", policy)
+        one_user, one_item = _is_one(self.data.users, users), _is_one(self.data.items, items)
+        if len(user_rows) != len(item_rows) and 1 not in (len(user_rows), len(item_rows)):
+            raise SettingError(
+                f"predict got {len(user_rows):,} users and {len(item_rows):,} items. It rates "
+                "pairs: give as many of each, or one user or one item."
+            )
+        ratings = self.predict_rows(*np.broadcast_arrays(user_rows, item_rows))
+        return float(ratings[0]) if one_user and one_item else ratings
+
+    def recommend(
+        self,
+        users: Any = None,
+        n: int = 10,
+        explain: Explain = True,
+        *,
+        allow: Any = None,
+        deny: Any = None,
+        explainable_only: bool = False,
+        explainability: float = 0.0,
+        graph: Any = "user_neighbors",
+        mesh: Mesh | None = None,
+    ) -> pd.DataFrame:
+        """Each user's best unseen items: user, position, item, score[, title][, explanation].
+
+        Scores are unclipped, and ties go to the item that comes first in `data.items`. Cold items
+        stay out, and a list is shorter than `n` if too few items are left. A cold user gets
+        popular items, scored by the share of users who liked them.
+
+        Args:
+            users: one id or many; None for everyone.
+            explain: True for text, "structured" for `Explanation` objects, False for neither.
+            allow, deny: ids of the only items to list, and of items never to list.
+            explainable_only: list only items with evidence that speaks for them.
+            explainability: ranks by the score plus a bonus in proportion to the item's value in
+                `graph`. At 1, a user's most explainable item gains the gap between their best
+                and 50th best score. The `score` column leaves the bonus out.
+            graph: the name of any users × items graph, or a built one.
+            mesh: devices to spread the users over.
+        """
+        ids = self.data.users
+        rows = np.arange(len(ids)) if users is None else rows_of(ids, users, "user")
+        options = Options(self._allowed(allow, deny), explainable_only, explainability, graph, mesh)
+        return self._lists(self._audience, ids, rows, n, explain, options)
+
+    def recommend_for(
+        self,
+        ratings: Any,
+        n: int = 10,
+        explain: Explain = True,
+        *,
+        unknown: Literal["raise", "skip"] = "raise",
+        allow: Any = None,
+        deny: Any = None,
+        explainable_only: bool = False,
+        explainability: float = 0.0,
+        graph: str = "user_neighbors",
+        mesh: Mesh | None = None,
+    ) -> pd.DataFrame:
+        """`recommend` for new people, or for edited histories, with no retraining.
+
+        Args:
+            ratings: a table of [user,] item, rating, or one person's `{item: rating}`. A model of
+                counts also takes a list of items. Under a training user's id, the history takes
+                the place of theirs. An empty history gets popular items.
+            unknown: "raise" for an item that the model lacks, or "skip" its rating.
+        """
+        check_names("choice for unknown ids", [unknown], ("raise", "skip"))
+        options = Options(self._allowed(allow, deny), explainable_only, explainability, graph, mesh)
+        people, histories = read_histories(self.data, ratings, unknown == "skip")
+        # Nobody is their own neighbor.
+        own = rows_of(self.data.users, parse_ids(self.data.users, people), "user", "mark")
+        scorer = self.ranker.scorer.for_histories(histories)
+        if scorer is None:
+            from jaxemf.serving.fold_in import fold_in
+
+            scorer = fold_in(self.ranker, self.data, self.graphs, histories, own)
+        audience = Audience(
+            scorer,
+            scorer.known_users & (np.diff(histories.indptr) > 0),
+            histories,
+            lambda: self._popular,
+            lambda name: self._graph(name).for_users(histories, own),
+            functools.cache(lambda: self._explainer.for_histories(histories, own)),
+        )
+        return self._lists(audience, people, np.arange(len(people)), n, explain, options)
+
+    def explain(self, user: Any, item: Any) -> Explanation:
+        """The evidence for one item and one user. It prints as text and displays as HTML."""
+        pair = _one_row(self.data.users, user, "user"), _one_row(self.data.items, item, "item")
+        return self._audience.explain(*pair, as_text=False)[0]
+
+    def similar_items(
+        self, item: Any, n: int = 10, explain: bool = True, *, allow: Any = None, deny: Any = None
+    ) -> pd.DataFrame:
+        """The items most like this one: position, item, score[, title][, explanation].
+
+        The score is the cosine of the ranker's item factors. Where it has none, it is that of the
+        items' ratings or, for an item that nobody rated, of their tags and features.
+        """
+        row = int(_one_row(self.data.items, item, "item")[0])
+        rows, scores = self._likeness.nearest(row, check_count("n", n), self._allowed(allow, deny))
+        columns = self._item_columns(np.arange(len(rows)), rows, scores)
+        if explain:
+            columns["explanation"] = pd.array(self._explainer.similar(row, rows), "str")
+        return pd.DataFrame(columns, copy=False)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file for `jaxemf.load`, atomically. It holds the training ratings."""
+        from jaxemf.serving.storage import save
+
+        save(self, path)
+
+    def predict_rows(self, user_rows: np.ndarray, item_rows: np.ndarray) -> np.ndarray:
+        """`predict` over rows of the vocabularies, where -1 is an unknown id."""
+        if self.rater is None:
+            raise DataError(
+                "there is no rating to predict: this model learned from clicks or counts. Use "
+                "recommend, or train on ratings."
+            )
+        scorer, users, items = self.rater.scorer, np.asarray(user_rows), np.asarray(item_rows)
+        known = (users >= 0) & (items >= 0) & scorer.known_users[users] & scorer.known_items[items]
+        if known.all():
+            return scorer.at(users, items).clip(*self.data.scale)
+        ratings = self._means.at(users, items)
+        ratings[known] = scorer.at(users[known], items[known])
+        return ratings.clip(*self.data.scale)
+
+    def top_rows(
+        self,
+        user_rows: np.ndarray,
+        n: int = 10,
+        *,
+        allow: Any = None,
+        deny: Any = None,
+        explainable_only: bool = False,
+        explainability: float = 0.0,
+        graph: Any = "user_neighbors",
+        mesh: Mesh | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`recommend` over rows: [users, n] item rows and scores, padded with -1 and -inf.
+
+        User row -1 gets popular items. `allow` and `deny` are raw ids here too.
+        """
+        options = Options(self._allowed(allow, deny), explainable_only, explainability, graph, mesh)
+        return self._audience.top(np.asarray(user_rows, np.intp), check_count("n", n), options)
+
+    def _lists(
+        self,
+        audience: Audience,
+        ids: pd.Index,
+        people: np.ndarray,
+        n: int,
+        explain: Explain,
+        options: Options,
+    ) -> pd.DataFrame:
+        if explain not in (True, False, "structured"):
+            raise SettingError(f"explain must be True, False or 'structured', not {explain!r}.")
+        n = min(check_count("n", n), len(self.data.items))
+        items, scores = audience.top(people, n, options)
+        at = np.nonzero(items >= 0)
+        people, items = people[at[0]], items[at]
+        columns = {"user": ids.take(people), **self._item_columns(at[1], items, scores[at])}
+        if explain:
+            reasons = audience.explain(people, items, as_text=explain != "structured")
+            columns["explanation"] = (
+                reasons if explain == "structured" else pd.array(reasons, "str")
+            )
+        return pd.DataFrame(columns, copy=False)
+
+    def _item_columns(
+        self, places: np.ndarray, items: np.ndarray, scores: np.ndarray
+    ) -> dict[str, Any]:
+        columns = {"position": places + 1, "item": self.data.items.take(items), "score": scores}
+        if self.data.titles is not None:
+            columns["title"] = self._titles.take(items)
+        return columns
+
+    def _allowed(self, allow: Any, deny: Any) -> np.ndarray:
+        allowed = np.full(len(self.data.items), allow is None)
+        for ids, value in ((allow, True), (deny, False)):
+            if ids is not None:
+                allowed[rows_of(self.data.items, ids, "item")] = value
+        return allowed
+
+    def _graph(self, graph: Any) -> Any:
+        found = self.graphs.get(graph) if isinstance(graph, str) else graph
+        if getattr(found, "shape", None) != self.data.shape:
+            raise SettingError(
+                f"the explainability bonus needs a users × items graph, and {graph!r} is not one. "
+                "Name one such as 'user_neighbors', 'item_neighbors' or 'semantic'."
+            )
+        return found
+
+    @cached_property
+    def _audience(self) -> Audience:
+        scorer = self.ranker.scorer
+        return Audience(
+            scorer,
+            scorer.known_users,
+            self.data.matrix,
+            lambda: self._popular,
+            self._graph,
+            lambda: self._explainer,
+        )
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        from jaxemf.serving.explain import Explainer
+
+        return Explainer(self.data, self.graphs)
+
+    @cached_property
+    def _means(self) -> Factors:
+        return fallback.damped_means(self.data)
+
+    @cached_property
+    def _popular(self) -> Factors:
+        return fallback.popularity(self.data)
+
+    @cached_property
+    def _likeness(self) -> Likeness:
+        return Likeness(self.data, self.ranker.scorer)
+
+    @cached_property
+    def _titles(self) -> Any:
+        return pd.array(self.data.titles, "str")
+
+
+def _is_one(index: pd.Index, ids: Any) -> bool:
+    return not pd.api.types.is_list_like(ids) or (isinstance(ids, tuple) and ids in index)
+
+
+def _one_row(index: pd.Index, one: Any, what: str) -> np.ndarray:
+    if not _is_one(index, one):
+        raise SettingError(f"this takes one {what} id, not a {type(one).__name__} of them.")
+    return rows_of(index, [one], what)

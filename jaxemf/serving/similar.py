@@ -1,0 +1,48 @@
+"""How alike two items are."""
+
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from jaxemf.data.dataset import Dataset
+from jaxemf.serving.scorer import Factors, Scorer
+
+
+class Likeness:
+    """Cosines between items: of their factors, or of what the data says where there are none."""
+
+    def __init__(self, data: Dataset, scorer: Scorer) -> None:
+        self.data, self.scorer = data, scorer
+
+    def nearest(self, item: int, n: int, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Up to `n` other items whose cosine with `item` is positive, and the cosines."""
+        if isinstance(self.scorer, Factors) and self.scorer.known_items[item]:
+            cosines = self._factors @ self._factors[item]
+        else:
+            table = self._raters if self.data.item_counts[item] else self._descriptions
+            cosines = table @ table[[item]].toarray()[0]
+        others = np.flatnonzero(allowed & self.scorer.known_items & (cosines > 0))
+        others = others[others != item]
+        others = others[np.argsort(-cosines[others], kind="stable")[:n]]
+        return others, np.minimum(cosines[others], 1)
+
+    @cached_property
+    def _factors(self) -> np.ndarray:
+        assert isinstance(self.scorer, Factors)
+        # Without biases every item leans the same way, which says nothing about likeness.
+        table = self.scorer.items - self.scorer.items[self.scorer.known_items].mean(axis=0)
+        return table / np.maximum(np.linalg.norm(table, axis=1, keepdims=True), 1e-30)
+
+    @cached_property
+    def _raters(self) -> sp.csr_array:
+        return _unit_rows(self.data.matrix.T)
+
+    @cached_property
+    def _descriptions(self) -> sp.csr_array:
+        return _unit_rows(sp.hstack([self.data.tag_counts.sign(), self.data.item_features]))
+
+
+def _unit_rows(matrix: sp.sparray) -> sp.csr_array:
+    norms = np.sqrt(matrix.multiply(matrix).sum(axis=1))
+    return sp.csr_array(matrix.multiply(1 / np.maximum(norms, 1e-30)[:, None]))

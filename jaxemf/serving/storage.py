@@ -1,0 +1,99 @@
+"""The saved model: what goes into the file, and what a file must satisfy to be loaded."""
+
+import dataclasses
+import os
+from typing import Any
+
+import numpy as np
+
+from jaxemf.data.dataset import Dataset, Taggings
+from jaxemf.errors import ModelFileError, SettingError
+from jaxemf.graphs import GraphSet
+from jaxemf.objectives.arrays import Params
+from jaxemf.serving import archive
+from jaxemf.serving.encoding import Codec
+from jaxemf.serving.model import Model
+from jaxemf.serving.scorer import Factors, Scorer
+from jaxemf.serving.trained import Trained
+
+SCORERS: list[type[Scorer]] = [Factors]
+_MISFIT = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+def save(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write `model` to one file. A kill or a full disk leaves an earlier file there whole."""
+    archive.check_destination(path)
+    codec = _codec({})
+    parts = {
+        "data": model.data,
+        "ranker": _without_code(model.ranker),
+        "rater": "ranker" if model.rater is model.ranker else _without_code(model.rater),
+        "graph_settings": model.graphs.settings,
+        "graphs": model.graphs.export(),
+        "report": model.report,
+    }
+    header = {name: codec.encode(part, name) for name, part in parts.items()}
+    archive.write(path, "model", header, codec.arrays)
+
+
+def load(path: str | os.PathLike[str], loss: Any = None) -> Model:
+    """Read a model that `Model.save` wrote. Nothing in the file is run as code.
+
+    Args:
+        loss: the loss that the model was trained with, if it was your own. Only
+            `recommend_for` needs it.
+    """
+    if loss is not None and not callable(loss):
+        raise SettingError(f"loss must be the function that trained the model, not {loss!r}.")
+    header, arrays = archive.read(path, "model")
+    try:
+        parts = {name: _codec(arrays).decode(part) for name, part in header.items()}
+        data, ranker, rater = parts["data"], parts["ranker"], parts["rater"]
+        ranker = dataclasses.replace(ranker, loss=loss)
+        rater = ranker if rater == "ranker" else rater
+        _check_data(data)
+        for trained in filter(None, (ranker, rater)):
+            _require(trained.scorer.fits(*data.shape), "its scores do not suit its ids")
+        graphs = GraphSet.restore(data, parts["graph_settings"], parts["graphs"])
+        return Model(data, ranker, rater, graphs, parts["report"])
+    except _MISFIT as error:
+        raise ModelFileError(
+            f"{path} is not a consistent model ({type(error).__name__}: {error}). Save it again "
+            "from the model, or train again."
+        ) from error
+
+
+def _codec(arrays: dict[str, np.ndarray]) -> Codec:
+    records = {"dataset": Dataset, "taggings": Taggings, "trained": Trained, "params": Params}
+    return Codec({**records, **{scorer.kind: scorer for scorer in SCORERS}}, arrays)
+
+
+def _without_code(trained: Trained | None) -> Trained | None:
+    return trained and dataclasses.replace(trained, loss=None)
+
+
+def _require(holds: Any, problem: str) -> None:
+    if not holds:
+        raise ValueError(problem)
+
+
+def _check_data(data: Dataset) -> None:
+    """A bad row would not fail later: NumPy wraps it and JAX clamps it, to a wrong answer."""
+    (users, items), taggings = data.shape, data.taggings
+    for rows, values, low, size in (
+        (data.user_rows, data.ratings, 0, users),
+        (data.item_rows, data.ratings, 0, items),
+        (taggings.items, taggings.counts, 0, items),
+        (taggings.tags, taggings.counts, 0, len(data.tags)),
+        (taggings.users, taggings.counts, -1, users),
+    ):
+        _require(rows.dtype.kind == "i" and rows.shape == (len(values),), "its columns differ")
+        _require(not len(rows) or low <= rows.min() <= rows.max() < size, "a row is out of range")
+    _require(len(data) and np.isfinite(data.ratings).all(), "a rating is not a number")
+    _require(data.users.is_unique and data.items.is_unique, "an id comes twice")
+    _require(data.titles is None or data.titles.shape == (items,), "titles and items differ")
+    width = len(data.features)
+    _require(
+        data.item_features.shape == (items, width) and len(data.feature_kinds) == width,
+        "features and items differ",
+    )
