@@ -67,15 +67,21 @@ def chosen_for(kind: str, columns: Columns | None) -> dict[str, Any]:
     return {**shared, **own}
 
 
-def is_header(cells: Iterable[object], kind: str, chosen: Columns) -> bool:
-    """Whether a row of a file names columns."""
-    names = [plain(cell) for cell in cells]
-    mapped = {plain(name) for name in chosen.values() if isinstance(name, str)}
-    # Words such as "book" or "time" are also tags and titles, so one of them is not enough.
-    known = [name for name in names if any(name in usual for usual in _NAMES.values())]
-    ids = [name for name in known if name.endswith("id")]
-    named_item = kind not in ("ratings", "pairs") and names[0] in ("id", *_NAMES["item"])
-    return bool(mapped & set(names) or ids or named_item) or len(set(known)) > 1
+def names_known(cells: Iterable[object], chosen: Columns) -> int:
+    """How many cells of a row are names of columns, usual or chosen."""
+    kinds = (kind + ending for kind in KINDS for ending in ("", "s"))
+    known = {"id", *kinds, *_spellings(_NAMES, chosen)}
+    return len(known.intersection(map(plain, cells)))
+
+
+def names_ids(cells: Iterable[object], chosen: Columns) -> bool:
+    """Whether a row starts with a name for users or items. A later "book" could be a tag."""
+    return plain(next(iter(cells))) in {"id", *_spellings(("user", "item"), chosen)}
+
+
+def _spellings(roles: Iterable[str], chosen: Columns) -> list[str]:
+    mapped = [plain(name) for name in chosen.values() if isinstance(name, str)]
+    return [name for name in mapped if name] + [name for role in roles for name in _NAMES[role]]
 
 
 def by_name(names: list[Any], kind: str, chosen: Columns, source: str) -> dict[str, int]:

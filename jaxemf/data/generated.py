@@ -22,14 +22,14 @@ _WORDS = {
     "adjective": "Silent Crimson Last Hidden Golden Broken Distant Midnight Frozen Wandering Paper "
     "Hollow Burning Secret Electric Gentle Forgotten Restless Silver Crooked Endless Velvet Iron "
     "Borrowed Sleeping Northern Painted Stolen Little Wild",
-    "noun": "Harbor Orchard Signal Lantern Voyage Garden Witness River Compass Kingdom Letter Engine "
+    "noun": "Harbor Orchard Signal Lantern Voyage Garden Witness River Compass Kingdom Letter "
     "Carnival Island Mirror Station Winter Promise Tower Meadow Bridge Comet Alibi Parade Canyon "
-    "Violin Lighthouse Frontier Attic Tide",
+    "Violin Lighthouse Frontier Attic Tide Engine",
     "first": "Ada Bruno Cleo Dario Elin Farid Greta Hugo Imani Jonas Keiko Luca Mira Nils Odile "
     "Pavel Rosa Sami Tilda Viktor",
-    "last": "Ashgrove Brindlemoor Corvale Dunmarsh Elderwick Fennimere Glenhollow Harrowby Ivesdale "
+    "last": "Ashgrove Brindlemoor Corvale Dunmarsh Elderwick Fennimere Glenhollow Harrowby "
     "Jessamine Kestrelby Larkmont Marrowick Northam Oakhurst Pellbrook Quillon Rookwell Stavely "
-    "Thornmere",
+    "Thornmere Ivesdale",
 }
 _THEMES = 3  # per genre; a theme has two tags, and its own actors and directors
 

@@ -9,8 +9,9 @@ import scipy.sparse as sp
 
 from jaxemf.data import columns as roles
 from jaxemf.data import values
+from jaxemf.data.cells import Cells
 from jaxemf.data.ids import parse_ids, vocabulary
-from jaxemf.data.table import Table, read_table
+from jaxemf.data.table import read_table
 from jaxemf.errors import DataError, SettingError, check_names
 
 POLICIES = ("error", "latest", "mean", "sum")
@@ -42,7 +43,8 @@ def rating_fields(
         user_rows, item_rows = (table[role].to_numpy(np.int32) for role in ("user", "item"))
         users, items = (pd.Index(np.arange(size)) for size in source.shape)
 
-    pairs, dropped = pair_keys(user_rows, item_rows), {}
+    pairs = pair_keys(user_rows, item_rows)
+    dropped = {"lines above the ratings": table.lines_above} if table.lines_above else {}
     if (np.diff(np.sort(pairs)) == 0).any():
         policy = duplicates or ("sum" if feedback == "counts" else "error")
         keep, ratings, times = _merge(table, pairs, ratings, times, policy)
@@ -92,7 +94,7 @@ def pair_keys(user_rows: np.ndarray, item_rows: np.ndarray) -> np.ndarray:
     return user_rows.astype(np.int64) << 32 | item_rows
 
 
-def _rows(table: Table, role: str) -> tuple[np.ndarray, pd.Index]:
+def _rows(table: Cells, role: str) -> tuple[np.ndarray, pd.Index]:
     codes, ids = table.ids(role)
     index = vocabulary(ids)
     return index.get_indexer(ids).astype(np.int32)[codes], index
@@ -113,7 +115,7 @@ def _checked_scale(scale: Any, liked: Any) -> tuple[float, float] | None:
     return float(scale[0]), float(scale[1])
 
 
-def _ratings(table: Table, scale: tuple[float, float] | None, feedback: str) -> np.ndarray:
+def _ratings(table: Cells, scale: tuple[float, float] | None, feedback: str) -> np.ndarray:
     ratings = values.numbers(table, "rating")
     if scale:
         single, (low, high) = ratings.astype(np.float32), np.float32(scale).tolist()
@@ -126,7 +128,7 @@ def _ratings(table: Table, scale: tuple[float, float] | None, feedback: str) -> 
     return ratings
 
 
-def _require_clicks(table: Table, feedback: str | None, columns: roles.Columns | None) -> None:
+def _require_clicks(table: Cells, feedback: str | None, columns: roles.Columns | None) -> None:
     """Refuse to read rows as clicks while another column might hold their ratings."""
     others = [table.frame.iloc[:100, at] for at in table.unused]
     if feedback == "counts":
@@ -142,7 +144,7 @@ def _require_clicks(table: Table, feedback: str | None, columns: roles.Columns |
 
 
 def _merge(
-    table: Table, pairs: np.ndarray, ratings: np.ndarray, times: np.ndarray | None, policy: str
+    table: Cells, pairs: np.ndarray, ratings: np.ndarray, times: np.ndarray | None, policy: str
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """The row that stands for each pair (its latest), with the pair's rating and time."""
     codes, distinct = pd.factorize(pairs)

@@ -11,8 +11,8 @@ import scipy.sparse as sp
 
 from jaxemf.data import columns as roles
 from jaxemf.data import values
+from jaxemf.data.cells import Cells
 from jaxemf.data.ids import extend, parse_ids, rows_of
-from jaxemf.data.table import Table
 from jaxemf.errors import DataError
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def no_side_fields(items: int) -> dict[str, Any]:
     }
 
 
-def with_tags(data: Dataset, table: Table) -> Dataset:
+def with_tags(data: Dataset, table: Cells) -> Dataset:
     """Replace the tags. Applications are summed and sorted, so row order does not matter."""
     if data.is_part and "user" in table:
         raise DataError(
@@ -69,11 +69,11 @@ def with_tags(data: Dataset, table: Table) -> Dataset:
     return dataclasses.replace(data, tags=tags, taggings=taggings)
 
 
-def with_features(data: Dataset, table: Table) -> Dataset:
+def with_features(data: Dataset, table: Cells) -> Dataset:
     """Replace the features. A name under two kinds, actor and director, is two features."""
     data, item_rows = _admit(data, table, "item")
-    if "feature" in table:
-        kinds = _text(table, "kind").fillna("feature") if "kind" in table else "feature"
+    if "feature" in table and "kind" in table:
+        kinds = _text(table, "kind").fillna("feature")
         cells = pd.DataFrame({"kind": kinds, "name": _text(table, "feature")})
     else:
         cells = pd.concat([_one_kind(table, at, kind) for at, kind in _kind_columns(table)])
@@ -88,7 +88,7 @@ def with_features(data: Dataset, table: Table) -> Dataset:
     )
 
 
-def with_titles(data: Dataset, table: Table) -> Dataset:
+def with_titles(data: Dataset, table: Cells) -> Dataset:
     """Replace the titles. A title alone does not add an item."""
     codes, ids = table.ids("item")
     rows = _known_rows(data.items, ids, table, "item")[codes]
@@ -133,7 +133,7 @@ def with_items(data: Dataset, items: pd.Index, moved: np.ndarray) -> Dataset:
     )
 
 
-def _admit(data: Dataset, table: Table, role: str) -> tuple[Dataset, np.ndarray]:
+def _admit(data: Dataset, table: Cells, role: str) -> tuple[Dataset, np.ndarray]:
     """Add a side table's users or items to the vocabulary, and find each row's."""
     codes, ids = table.ids(role, optional=role == "user")
     index, change = (data.users, with_users) if role == "user" else (data.items, with_items)
@@ -146,7 +146,7 @@ def _admit(data: Dataset, table: Table, role: str) -> tuple[Dataset, np.ndarray]
     return data, np.append(rows, np.int32(-1))[codes]
 
 
-def _known_rows(index: pd.Index, ids: pd.Index, table: Table, role: str) -> np.ndarray:
+def _known_rows(index: pd.Index, ids: pd.Index, table: Cells, role: str) -> np.ndarray:
     rows = rows_of(index, parse_ids(index, ids), role, "mark")
     if not (rows >= 0).any():
         spare = ", or leave its users out: columns={'tags': {'user': None}}" * (role == "user")
@@ -158,13 +158,15 @@ def _known_rows(index: pd.Index, ids: pd.Index, table: Table, role: str) -> np.n
     return rows
 
 
-def _text(table: Table, role: str) -> pd.Series:
+def _text(table: Cells, role: str) -> pd.Series:
     codes, words = table.words(role)
     return pd.Series(words.array.take(codes, allow_fill=True))
 
 
-def _kind_columns(table: Table) -> list[tuple[int, str]]:
+def _kind_columns(table: Cells) -> list[tuple[int, str]]:
     """Columns that are named for a kind of feature, such as "genres" or "directorName"."""
+    if "feature" in table:
+        return [(table.positions["feature"], "feature")]
     names = {at: roles.plain(table.frame.columns[at]) for at in table.unused}
     found = [
         (at, kind)
@@ -173,7 +175,7 @@ def _kind_columns(table: Table) -> list[tuple[int, str]]:
         if name.removeprefix("book") in (kind, f"{kind}s", f"{kind}name", f"{kind[:-1]}ies")
     ]
     if not found and len(names) == 1 and "title" not in names.values():
-        return [(at, str(table.frame.columns[at])) for at in names]
+        return [(at, str(table.frame.columns[at]).removesuffix("ID")) for at in names]
     if not found:
         raise DataError(
             f"{table.source} has no feature column among {roles.listed(table.frame.columns)}. "
@@ -182,7 +184,8 @@ def _kind_columns(table: Table) -> list[tuple[int, str]]:
     return found
 
 
-def _one_kind(table: Table, at: int, kind: str) -> pd.DataFrame:
+def _one_kind(table: Cells, at: int, kind: str) -> pd.DataFrame:
+    """A column of features of one kind, where "|" separates several in a cell."""
     cells = _text(dataclasses.replace(table, positions={kind: at}), kind)
     names = cells.str.split("|").explode().astype("str").str.strip()
     return pd.DataFrame({"kind": kind, "name": names.where(names != "")})

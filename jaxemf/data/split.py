@@ -4,20 +4,28 @@ The parts of a split share one vocabulary and keep the ratings' order. A user's 
 pair stay out of training. For a given seed, the order of the rows does not change the split.
 """
 
-import dataclasses
 import numbers
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxemf.data import side
 from jaxemf.data.dataset import Dataset
+from jaxemf.data.filters import filter_counts
 from jaxemf.data.ids import rows_of
 from jaxemf.data.ratings import pair_keys
 from jaxemf.errors import DataError, SettingError, check_count
 
-__all__ = ["by_time", "cold_items", "k_fold", "latest", "per_user", "pool", "random"]
+__all__ = [
+    "by_time",
+    "cold_items",
+    "filter_counts",
+    "k_fold",
+    "latest",
+    "per_user",
+    "pool",
+    "random",
+]
 
 Parts = tuple[Dataset, Dataset]
 
