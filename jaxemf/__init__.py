@@ -19,7 +19,9 @@ _MODULES = {
 }
 _NAMES = {
     "Arrays": "objectives.arrays",
+    "Comparison": "evaluation.significance",
     "Dataset": "data.dataset",
+    "Explanation": "serving.explain",
     "Model": "serving.model",
     "Objective": "objectives.objective",
     "Params": "objectives.arrays",
@@ -27,6 +29,7 @@ _NAMES = {
     "compare": "training.compare",
     "cross_validate": "training.cross_validation",
     "evaluate": "evaluation.evaluate",
+    "explainability_curve": "evaluation.explainability",
     "fit": "training.fit",
     "initialize": "objectives.start",
     "load": "serving.storage",

@@ -1,1 +1,1 @@
-"""Metrics, baselines, significance tests and plots."""
+"""How good a model is: metrics, baselines, significance and plots."""

@@ -1,0 +1,223 @@
+"""Score a model on held-out rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from jaxemf.errors import DataError, SettingError, check_count, check_names
+from jaxemf.evaluation import explainability
+from jaxemf.evaluation.explainability import EXPLAINABILITY, explainability_curve
+from jaxemf.evaluation.held_out import HeldOut, held_out, known
+from jaxemf.evaluation.ranking import RANKING, Lists, best_of_each
+from jaxemf.serving import fallback
+from jaxemf.serving.explain.tables import cells
+
+if TYPE_CHECKING:
+    from jaxemf.serving.model import Model
+
+__all__ = ["LOWER_IS_BETTER", "METRICS", "Scores", "evaluate", "explainability_curve"]
+
+RATING = ("rmse", "mae")
+METRICS = (*RATING, *RANKING, *EXPLAINABILITY, "coverage")
+LOWER_IS_BETTER = frozenset(RATING)
+
+
+class Scores(dict[str, float]):
+    """Metrics by name, and the settings that they were measured under.
+
+    Attributes:
+        n, candidates, gain, scale, graph, theta: as given to `evaluate`.
+        liked: the lowest rating that was relevant; None if every test pair was.
+    """
+
+    n: int
+    candidates: str
+    gain: str
+    scale: str
+    graph: str
+    theta: float
+    liked: float | None
+
+    def __repr__(self) -> str:
+        relevant = "all" if self.liked is None else f"{self.liked:g} or more"
+        notes = {
+            RATING: f"{self.scale} scale",
+            tuple(RANKING): f"top {self.n} of {self.candidates} items, {self.gain} gain, "
+            f"relevant: {relevant}",
+            EXPLAINABILITY: f"top {self.n}, {self.graph} above {self.theta:g}",
+            ("coverage",): f"share of items in anyone's top {self.n}",
+            ("users_skipped",): "no relevant test item",
+        }
+        lines = []
+        for name, value in self.items():
+            group = next((group for group in notes if name in group), ())
+            figure = f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
+            lines.append(f"{name:<14}{figure:>7}  {notes.pop(group, '')}".rstrip())
+        return "\n".join(lines)
+
+
+def evaluate(
+    model: Model,
+    test: Any,
+    n: int = 10,
+    metrics: str | Iterable[str] | None = None,
+    graph: Any = "user_neighbors",
+    theta: float = 0.0,
+    candidates: Literal["unseen", "test"] = "unseen",
+    gain: Literal["binary", "linear", "exponential"] = "binary",
+    scale: Literal["raw", "unit"] = "raw",
+    **options: Any,
+) -> Scores:
+    """The accuracy and explainability of a model, as a mapping from names to numbers.
+
+    - "rmse" and "mae" pool all test rows, those with unknown ids too.
+    - "ndcg", "precision", "recall", "map" and "hit_rate" are means over the users with a relevant
+      test item, one rated `model.data.liked` or more. "users_scored" counts those users and
+      "users_skipped" the other test users.
+    - "mep", "mer", "xf" (see `explainability_curve`) and "coverage" describe the lists of unseen
+      items of all users who have training ratings.
+
+    Args:
+        test: a Dataset, frame or path, which shares no pair with the training rows. If it has no
+            ratings, every pair is relevant.
+        n: the length of a list.
+        metrics: the names to compute; by default all that apply to this model and these rows.
+        graph, theta: an item is explainable if its value in this graph is strictly above theta.
+        candidates: rank all "unseen" items, or only the user's own "test" items, where even
+            random scores look good.
+        gain: for NDCG, 1 for a relevant item, the rating r, or 2^r − 1. Where the scale goes
+            below 0, r counts from its low end.
+        scale: "unit" divides rating errors by the width of the scale.
+        options: as for `Model.recommend`, such as `explainable_only=True`.
+    """
+    check_names("candidate set", [candidates], ("unseen", "test"))
+    check_names("gain", [gain], ("binary", "linear", "exponential"))
+    check_names("scale", [scale], ("raw", "unit"))
+    check_names("option", options, ("allow", "deny", "explainable_only", "explainability", "mesh"))
+    if candidates == "test" and options:
+        raise SettingError(
+            f"{', '.join(options)} shapes lists of unseen items, so it has no meaning with "
+            "candidates='test'. Leave out one or the other."
+        )
+    if np.ndim(theta):
+        raise SettingError("evaluate takes one theta. For many, use jaxemf.explainability_curve.")
+    n, thetas, data = check_count("n", n), explainability.checked_thetas(theta), model.data
+    rows = held_out(data, test)
+    everything = rows.ratings is None
+    relevant = np.ones(len(rows.users), bool) if everything else rows.ratings >= data.liked
+    wanted = _wanted(model, rows, relevant, metrics)
+    ranked, explained = wanted & RANKING.keys(), wanted & {*EXPLAINABILITY}
+    found: dict[str, Any] = _errors(model, rows, scale) if wanted & {*RATING} else {}
+
+    # One call makes the lists for every metric. Unknown users share the list of row -1.
+    scored, everyone = np.unique(rows.users[relevant]), np.flatnonzero(data.user_counts)
+    served = known(scored, data.shape[0])
+    listed = np.union1d(
+        served if ranked and candidates == "unseen" else served[:0],
+        everyone if explained or "coverage" in wanted else everyone[:0],
+    )
+    if explained or options.get("explainability"):
+        options["graph"] = explainability.find_graph(model, graph)
+    width = min(n, rows.positions.shape[1])
+    lists = model.top_rows(listed, width, **options)[0] if len(listed) else np.zeros((0, width))
+
+    def lists_of(users: np.ndarray) -> np.ndarray:
+        return lists[np.searchsorted(listed, users)]
+
+    if ranked:
+        if candidates == "unseen":
+            items = lists_of(served)
+            places = np.where(items >= 0, cells(rows.positions, scored[:, None], items) - 1, -1)
+        else:
+            places = _order_test_items(model, rows, width)[scored]
+        judged = _judge(rows, places, scored, relevant, _gains(model, rows, relevant, gain), n)
+        found |= {name: RANKING[name](judged).mean() for name in ranked}
+    if explained:
+        curve = explainability.measure(
+            model, options["graph"], everyone, lists_of(everyone), thetas
+        )
+        found |= {name: values[0] for name, values in curve.items()}
+    if "coverage" in wanted:
+        items = lists_of(everyone)
+        found["coverage"] = np.count_nonzero(np.bincount(items[items >= 0])) / len(data.items)
+
+    scores = Scores({name: float(found[name]) for name in METRICS if name in wanted})
+    if ranked or metrics is None:
+        tested = int(np.count_nonzero(np.diff(rows.positions.indptr)))
+        scores.update(users_scored=len(scored), users_skipped=tested - len(scored))
+    scores.n, scores.candidates, scores.gain, scores.scale = n, candidates, gain, scale
+    scores.graph = graph if isinstance(graph, str) else "the given graph"
+    scores.theta, scores.liked = float(theta), None if everything else data.liked
+    return scores
+
+
+def _wanted(model: Model, rows: HeldOut, relevant: np.ndarray, metrics: Any) -> set[str]:
+    """The metrics to compute. One that was asked for and has no value is an error."""
+    obstacles: dict[str, str] = {}
+    if model.rater is None or model.data.feedback == "counts":
+        obstacles |= dict.fromkeys(RATING, "this model predicts no ratings. Try 'ndcg'")
+    elif rows.ratings is None:
+        obstacles |= dict.fromkeys(RATING, "the test rows have no ratings. Add a rating column")
+    if not relevant.any():
+        remedy = "Hold out more rows, or set liked= on the data set"
+        obstacles |= dict.fromkeys(
+            RANKING, f"no test rating is {model.data.liked:g} or more. {remedy}"
+        )
+    if metrics is None:
+        return {*METRICS} - obstacles.keys()
+    names = [metrics] if isinstance(metrics, str) else list(metrics)
+    check_names("metric", names, METRICS)
+    for name in names:
+        if name in obstacles:
+            raise DataError(f"{name!r} cannot be measured: {obstacles[name]}.")
+    return {*names}
+
+
+def _errors(model: Model, rows: HeldOut, scale: str) -> dict[str, float]:
+    users, items = map(known, (rows.users, rows.items), model.data.shape)
+    errors = model.predict_rows(users, items).astype(float) - rows.ratings
+    low, high = model.data.scale
+    if scale == "unit":
+        errors /= high - low or 1
+    return {"rmse": np.sqrt(np.mean(errors**2)), "mae": np.mean(np.abs(errors))}
+
+
+def _gains(model: Model, rows: HeldOut, relevant: np.ndarray, gain: str) -> np.ndarray:
+    if gain == "binary" or rows.ratings is None:
+        return relevant.astype(float)
+    grades = np.maximum(rows.ratings.astype(float) - min(model.data.scale[0], 0), 0)
+    if gain == "exponential" and grades.max() > 1000:
+        raise SettingError(f"2 to the power of {grades.max():,g} overflows. Use gain='linear'.")
+    return grades if gain == "linear" else np.exp2(grades) - 1
+
+
+def _order_test_items(model: Model, rows: HeldOut, width: int) -> np.ndarray:
+    """Each user's best test rows. As in `recommend`, a cold user goes by popularity."""
+    scorer, (users, items) = model.ranker.scorer, map(known, rows[:2], model.data.shape)
+    placed = (items >= 0) & scorer.known_items[items]
+    personal = (users >= 0) & scorer.known_users[users]
+    scores = np.full(len(users), -np.inf, np.float32)
+    scores[placed & personal] = scorer.at(users[placed & personal], items[placed & personal])
+    if not personal.all():
+        scores[placed & ~personal] = fallback.popularity(model.data).item_offsets[
+            items[placed & ~personal]
+        ]
+    return best_of_each(rows.users, (-scores, rows.items), (rows.positions.shape[0], width))
+
+
+def _judge(
+    rows: HeldOut,
+    places: np.ndarray,
+    scored: np.ndarray,
+    relevant: np.ndarray,
+    gains: np.ndarray,
+    n: int,
+) -> Lists:
+    """`places` holds the test row at each place of the `scored` users' lists, or -1."""
+    best = best_of_each(rows.users, (-gains,), (rows.positions.shape[0], places.shape[1]))[scored]
+    counts = np.bincount(rows.users[relevant])[scored]
+    relevant, gains = np.append(relevant, False), np.append(gains, 0)  # for position -1
+    return Lists(relevant[places], gains[places], gains[best], counts, n)
