@@ -5,9 +5,18 @@ A builder takes a `Dataset` and settings and returns a `Graph`.
 
 from jaxemf.graphs.building import BUILDERS
 from jaxemf.graphs.collection import AS_PRINTED, GraphSet
+from jaxemf.graphs.features import item_features, semantic
 from jaxemf.graphs.graph import Graph, above
 from jaxemf.graphs.links import Links
 from jaxemf.graphs.neighbors import item_neighbors, user_neighbors
+from jaxemf.graphs.tag_content import (
+    extended_tag_similarity,
+    tag_cooccurrence,
+    tag_transition,
+    tfidf_similarity,
+)
+from jaxemf.graphs.tag_links import item_tag_similarity, user_tag_similarity
+from jaxemf.graphs.tags import tag_explainability, tag_preference, tag_relevance, tag_share
 
 __all__ = [
     "AS_PRINTED",
@@ -16,6 +25,18 @@ __all__ = [
     "GraphSet",
     "Links",
     "above",
+    "extended_tag_similarity",
+    "item_features",
     "item_neighbors",
+    "item_tag_similarity",
+    "semantic",
+    "tag_cooccurrence",
+    "tag_explainability",
+    "tag_preference",
+    "tag_relevance",
+    "tag_share",
+    "tag_transition",
+    "tfidf_similarity",
     "user_neighbors",
+    "user_tag_similarity",
 ]

@@ -93,8 +93,12 @@ def densify(block: Block) -> np.ndarray:
     return block if isinstance(block, np.ndarray) else block.toarray()
 
 
-def tile(part: sp.csr_array, shape: tuple[int, int], dtype: Any) -> np.ndarray:
+def tile(part: Block, shape: tuple[int, int], dtype: Any) -> np.ndarray:
     """`part` as a dense array padded with zeros, so that one compiled shape serves every block."""
+    if isinstance(part, np.ndarray):
+        return np.pad(
+            part.astype(dtype), [(0, n - m) for n, m in zip(shape, part.shape, strict=True)]
+        )
     starts = np.pad(part.indptr, (0, shape[0] - part.shape[0]), "edge")
     return sp.csr_array((part.data.astype(dtype), part.indices, starts), shape).toarray()
 
@@ -171,11 +175,10 @@ class Factor:
         """The factor by columns, for `pair_dots`."""
         return Cells(sp.csr_array(self._given.T))
 
-    def prefers_dense(self, n_rows: int, sparse_steps: float) -> bool:
-        """Whether dense tiles beat a sparse product of this many multiply-adds."""
+    def tile_cost(self, n_rows: int) -> float:
+        """The time that dense tiles take for so many rows, in steps of a sparse product."""
         per_cell = 0.5 + self.depth * self.dtype.itemsize / 1600
-        dense_steps = round_up(n_rows, 256) * self.shape[1] * per_cell
-        return n_rows > FEW_ROWS and dense_steps < sparse_steps * SPARSE_STEP
+        return round_up(n_rows, 256) * self.shape[1] * per_cell if n_rows > FEW_ROWS else np.inf
 
     def panels(self) -> Iterator[tuple[slice, jax.Array]]:
         """Runs of columns, each with its dense panel of one fixed shape."""
@@ -192,11 +195,14 @@ class Factor:
             part = self.matrix if self.width >= self.shape[1] else self.matrix[:, cols]
             yield cols, jax.device_put(tile(part, (self.depth, self.width), self.dtype))
 
-    def times(self, left: sp.csr_array) -> Block:
-        """left @ factor, dense or sparse, by whichever way is cheaper."""
+    def times(self, left: Block) -> Block:
+        """left @ factor, dense or sparse, by whichever way is cheapest."""
         n_rows, height = left.shape[0], tile_height()
-        if not self.prefers_dense(n_rows, self.lengths[left.indices].sum()):
-            return left @ self.matrix
+        steps = np.inf if isinstance(left, np.ndarray) else self.lengths[left.indices].sum()
+        # With a dense left side, each entry of the factor is one vectorized pass over the rows.
+        passes = n_rows * sum(self.shape) / 2 + (n_rows / 20 + 1) * self._given.nnz
+        if min(steps, passes) * SPARSE_STEP <= self.tile_cost(n_rows):
+            return left @ self.matrix if steps <= passes else densify(left) @ self._given
         product = np.empty((n_rows, self.shape[1]), np.float32)
         for cols, panel in self.panels():
             for rows in slices(n_rows, height):

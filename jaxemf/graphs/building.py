@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import DataError, SettingError, check_names
-from jaxemf.graphs.graph import Graph
+from jaxemf.graphs.graph import Graph, as_graph
 
 Builder = Callable[..., Any]
 State = dict[str, np.ndarray]
@@ -66,6 +66,19 @@ def builder(*reads: str) -> Callable[[B], B]:
         return cast(B, build)
 
     return register
+
+
+def part(data: Dataset, name: str, given: Any, **parts: Graph) -> Graph:
+    """The graph that another is made from: built here from settings, or checked if given built."""
+    if given is None or isinstance(given, Mapping):
+        settings = {key: value for key, value in (given or {}).items() if key != "builder"}
+        return BUILDERS[name](data, **parts | settings)
+    axes = ("users" if name == "tag_preference" else "items", "tags")
+    graph, shape = as_graph(given, data, name), (len(getattr(data, axes[0])), len(data.tags))
+    if graph.shape != shape:
+        raise SettingError(f"{name} must be {axes[0]} × tags, of shape {shape}, not {graph}.")
+    check_source(name, graph, data)
+    return graph
 
 
 def plain(value: Any) -> Any:

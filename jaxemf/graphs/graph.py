@@ -206,7 +206,7 @@ class Stored(Graph):
         return blocks.nonzero(self.matrix).sorted_indices()
 
     def _reach(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        if not self.is_sparse:
+        if isinstance(self.matrix, np.ndarray):
             return super()._reach(rows, weights)
         return blocks.pattern(self.matrix[rows]) @ weights
 
@@ -215,7 +215,7 @@ class Stored(Graph):
         return blocks.Cells(self.matrix)
 
     def _at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        return self._cells.at(rows, cols) if self.is_sparse else self.matrix[rows, cols]
+        return self._cells.at(rows, cols) if sp.issparse(self.matrix) else self.matrix[rows, cols]
 
 
 def axis_sizes(data: Dataset) -> dict[str, int]:

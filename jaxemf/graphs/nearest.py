@@ -161,7 +161,7 @@ class Cosine:
     ) -> Lists:
         steps = blocks.pattern(queries) @ self._factor.lengths
         fits = queries is self.vectors or not self._exact  # an outsider's ratings may not be int8
-        if fits and self._factor.prefers_dense(len(own), 2 * steps.sum()):
+        if fits and self._factor.tile_cost(len(own)) < 2 * steps.sum() * blocks.SPARSE_STEP:
             cols, closeness = self._search_tiles(queries, own, k, mesh)
         else:
             cols, closeness = self._search_sparse(queries, own, k, steps)

@@ -27,14 +27,10 @@ class Product(Graph):
         self.shape, self.axes = (left.shape[0], right.shape[1]), (left.axes[0], axis)
 
     def block(self, rows: np.ndarray) -> Block:
-        product = self.right.times(self._left(rows))
+        product = self.right.times(self.left.block(rows))
         if isinstance(product, np.ndarray):
             return self._finish(product)
         return blocks.refill(product, self._finish(product.data))
-
-    def _left(self, rows: np.ndarray) -> sp.csr_array:
-        block = self.left.block(rows)
-        return blocks.nonzero(block) if isinstance(block, np.ndarray) else block
 
     def _finish(self, sums: np.ndarray) -> np.ndarray:
         values = sums.astype(np.float32, copy=False) / np.float32(self.divisor)
@@ -55,6 +51,15 @@ class Product(Graph):
             return super()._at(rows, cols)
 
         def dots(run: np.ndarray, local: np.ndarray, cols: np.ndarray) -> np.ndarray:
-            return blocks.pair_dots(Cells(self._left(run)), self.right.columns, local, cols)
+            return blocks.pair_dots(
+                Cells(blocks.nonzero(self.left.block(run))), self.right.columns, local, cols
+            )
 
         return self._finish(by_row(dots, rows, cols, self.left.spans))
+
+
+def unit_rows(vectors: sp.csr_array) -> sp.csr_array:
+    """Rows of length 1, whose products are cosines. No stored entry may be 0."""
+    norms = np.sqrt(blocks.row_sums(vectors, np.square(vectors.data, dtype=np.float64)))
+    scaled = vectors.data / np.repeat(norms.astype(np.float32), blocks.lengths(vectors))
+    return blocks.refill(vectors, scaled)
