@@ -1,4 +1,4 @@
-"""A zip file of named arrays and a JSON header, written atomically and read without running code."""
+"""A zip of named arrays and a JSON header, written atomically and read without running code."""
 
 import json
 import math

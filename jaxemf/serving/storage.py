@@ -23,6 +23,8 @@ _MISFIT = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeErr
 def save(model: Model, path: str | os.PathLike[str]) -> None:
     """Write `model` to one file. A kill or a full disk leaves an earlier file there whole."""
     archive.check_destination(path)
+    for name in ("user_neighbors", "item_neighbors"):
+        model.graphs.get(name)  # found once now, rather than by every process that explains
     codec = _codec({})
     parts = {
         "data": model.data,

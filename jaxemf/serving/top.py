@@ -1,4 +1,4 @@
-"""Each user's best items. One selection rule runs in NumPy for a few users and compiled for many."""
+"""Each user's best items. One rule runs in NumPy for a few users, and compiled for many."""
 
 from __future__ import annotations
 
@@ -165,7 +165,7 @@ def _select(xp: Any, scores: Any, hidden: Any, values: Any, weight: Any, n: int)
 
 
 def _best(xp: Any, keys: Any, n: int) -> Any:
-    """Columns of each row's `n` largest keys, ties to the lower. They lie in its `n` best groups."""
+    """Columns of each row's `n` largest keys, ties to the lower: all in its `n` best groups."""
 
     def largest(keys: Any) -> Any:
         if xp is np:

@@ -1,0 +1,65 @@
+"""The `jaxemf` command. A user's mistake ends it with one line on stderr."""
+
+import os
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import platformdirs
+import typer
+
+from jaxemf.cli import console
+from jaxemf.cli.commands import app
+from jaxemf.errors import JaxemfError
+
+_UsageError: Any = typer.BadParameter.__base__  # typer does not export it
+
+# The library's remedies name Python keywords. Here they are options.
+_AS_OPTIONS = (
+    (r"columns=\{'(\w+)': \{'(\w+)': (\w+), ", r"--column \1.\2=\3 columns={'\1': {"),
+    (r"columns=\{'(\w+)': \{'(\w+)': ([^{}]+)\}\}", r"--column \1.\2=\3"),
+    (r"columns=\{'(\w+)': ([^{}]+)\}", r"--column \1=\2"),
+    (r"\b(duplicates|feedback|unknown|solver|path)=(?=\S)", r"--\1 "),
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run a command and exit: 0 for success, 1 for bad input, 2 for bad usage, 130 for Ctrl-C."""
+    _keep_compilations()
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: console.note(f"jaxemf: warning: {message}")
+            sys.exit(app(arguments, prog_name="jaxemf", standalone_mode=False) or 0)
+    except _UsageError as error:
+        command = error.ctx.command_path if error.ctx else "jaxemf"
+        _fail(f"{error.format_message().rstrip('.')}. See `{command} --help`.", 2)
+    except JaxemfError as error:
+        message = str(error)
+        for keyword, option in _AS_OPTIONS:
+            message = re.sub(keyword, option, message)
+        _fail(message)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    except (KeyboardInterrupt, typer.Abort):
+        sys.exit(130)
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    console.note(f"jaxemf: error: {' '.join(message.splitlines())}")
+    sys.exit(status)
+
+
+def _keep_compilations() -> None:
+    """Have JAX keep compiled code between commands. It reads these variables on import."""
+    if "jax" in sys.modules or "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    folder = platformdirs.user_cache_path("jaxemf") / "compiled"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # what lies here gets run
+    except OSError:
+        return
+    if os.access(folder, os.W_OK):
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

@@ -1,0 +1,62 @@
+"""The three standard streams: results to stdout, all else to stderr, and text that stays text."""
+
+import contextlib
+import io
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+# Terminal controls, line separators, and the marks that reverse the direction of text.
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def visible(text: str) -> str:
+    """`text` on one line, with every control character spelled out, as in `\\x1b`."""
+    if text.isprintable():
+        return text
+    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def write(pieces: Iterable[str], for_people: bool = True) -> None:
+    """Write a result: in the terminal's encoding for people, and in UTF-8 for programs."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=None if for_people else "utf-8", errors="backslashreplace")
+    try:
+        sys.stdout.writelines(pieces)
+        sys.stdout.flush()
+    except OSError as error:
+        # Python flushes once more at exit, and would report the same failure again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):  # the reader has all that it wants
+            sys.exit(0)
+        raise
+
+
+def note(text: str, quiet: bool = False) -> None:
+    """Write one line to stderr."""
+    if not quiet:
+        print(visible(text), file=sys.stderr)
+
+
+def has_progress(quiet: bool) -> bool:
+    """Whether to draw a progress bar: only where someone is watching."""
+    return not quiet and sys.stderr.isatty()
+
+
+@contextlib.contextmanager
+def table(path: str | Path) -> Iterator[Path]:
+    """A path that can be read twice: `-` (stdin) and pipes are first copied to a file."""
+    path = Path(path)
+    if str(path) != "-" and not path.is_fifo():
+        yield path
+        return
+    with contextlib.ExitStack() as stack:
+        stream = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
+        copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "stdin"
+        with copy.open("wb") as file:
+            shutil.copyfileobj(stream, file)
+        yield copy
