@@ -30,9 +30,10 @@ def attribute(
         order = np.argsort(-shares.data[span], kind="stable")
         items, amounts = shares.indices[span][order], shares.data[span][order].tolist()
         ratings = own.at(users[pair], items)
-        found = zip(items.tolist(), ratings, amounts, ratings >= own.threshold, strict=True)
+        likes = (ratings >= own.threshold).tolist()
+        found = zip(items.tolist(), ratings.tolist(), amounts, likes, strict=True)
         parts = {
-            item: Share(words.item(item), words.title(item), number(rating), amount, bool(liked))
+            item: Share(words.item(item), words.title(item), number(rating), amount, liked)
             for item, rating, amount, liked in found
         }
         baseline, reasons = float(baselines[pair]), [parts[item] for item in named[pair]]

@@ -12,6 +12,8 @@ from jaxemf.serving.explain.wording import Wording, listing, plain
 
 # One product counts rated and liked items at once, in the two halves of an integer.
 _ONE_LIKED = 1 << 32
+_PART = 21  # bits in a third of an integer
+_FEW = 32
 _VERBS = {
     "actor": "stars",
     "actress": "stars",
@@ -23,6 +25,13 @@ _VERBS = {
     "artist": "is by",
     "country": "is from",
 }
+
+
+def _votes(own: Ratings, users: np.ndarray) -> sp.csr_array:
+    """Users × items: 1 for a rating, plus `_ONE_LIKED` if it was a liking one."""
+    votes = own.matrix[users]
+    votes.data = 1 + _ONE_LIKED * (votes.data >= own.threshold)
+    return votes
 
 
 def _likes(rated: np.ndarray, liked: np.ndarray) -> np.ndarray:
@@ -57,21 +66,18 @@ class LabelStyle:
         """A sentence on what two items have in common."""
         raise NotImplementedError
 
-    def _tallies(self, own: Ratings, users: np.ndarray) -> sp.csr_array:
-        """Users × labels: rated items + liked items × `_ONE_LIKED`."""
-        history = own.matrix[users]
-        history.data = 1 + _ONE_LIKED * (history.data >= own.threshold)
-        return history @ self.carries
-
     def find(self, own: Ratings, users: np.ndarray, items: np.ndarray) -> Findings:
         people, person = np.unique(users, return_inverse=True)
-        offered = self.weights[items]
-        pairs = np.repeat(np.arange(len(items)), np.diff(offered.indptr))
-        tallies = cells(self._tallies(own, people).tocsc(), person[pairs], offered.indices)
+        offered, carries = self.weights[items], self.carries
+        pairs, columns = np.repeat(np.arange(len(items)), np.diff(offered.indptr)), offered.indices
+        if len(people) > _FEW:  # it then pays to drop the labels that no pair asks about
+            asked = np.bincount(columns, minlength=carries.shape[1]) > 0
+            carries, columns = carries[:, asked], (asked.cumsum() - 1)[columns]
+        tallies = cells((_votes(own, people) @ carries).tocsc(), person[pairs], columns)
         # An item is no evidence for itself.
         itself = own.at(users, items)
         tallies -= (~np.isnan(itself) + _ONE_LIKED * (itself >= own.threshold))[pairs]
-        liked, rated = tallies >> 32, tallies & (_ONE_LIKED - 1)
+        liked, rated = np.divmod(tallies, _ONE_LIKED)
         # The share liked, shrunk by two imagined misses, so that 9 of 10 outranks 1 of 1.
         strengths = _likes(rated, liked) * offered.data * (liked / (rated + 2)) ** 2
         best = strongest(offered.indptr, strengths, self.named)
@@ -89,24 +95,20 @@ class LabelStyle:
 
     @functools.cached_property
     def _carriers(self) -> sp.csr_array:
-        return self.carries.T.tocsr().astype(bool)
+        return self.carries.T.tocsr()
 
     def support(self, own: Ratings, users: np.ndarray) -> np.ndarray:
-        tallies = self._tallies(own, users)
-        liked, rated = tallies.data >> 32, tallies.data & (_ONE_LIKED - 1)
-
-        def reach(likes: np.ndarray) -> np.ndarray:
-            chosen = sp.csr_array(
-                (likes, tallies.indices, tallies.indptr), tallies.shape, copy=True
-            )
-            chosen.eliminate_zeros()
-            return (chosen @ self._carriers).toarray()
-
-        found, history = reach(_likes(rated, liked)), own.matrix[users].tocoo()
-        for own_like in (False, True):  # a rated item is judged without its own rating
-            at = tuple(c[(history.data >= own.threshold) == own_like] for c in history.coords)
-            found[at] = reach(_likes(rated - 1, liked - own_like))[at]
-        return found
+        votes = _votes(own, users)
+        tallies = votes @ self.carries
+        liked, rated = np.divmod(tallies.data, _ONE_LIKED)
+        # A rated item is judged without its own rating. One product counts the liked labels for
+        # an unrated, a disliked and a liked item, in three parts of an integer.
+        cases = _likes(rated, liked), _likes(rated - 1, liked), _likes(rated - 1, liked - 1)
+        tallies.data = cases[0] + (cases[1] << _PART) + (cases[2] << 2 * _PART)
+        tallies.eliminate_zeros()
+        counts, seen = (tallies @ self._carriers).toarray(), votes.tocoo()
+        counts[seen.coords] >>= np.where(seen.data > _ONE_LIKED, 2 * _PART, _PART)
+        return counts & ((1 << _PART) - 1) > 0
 
     def in_common(self, item: int, others: np.ndarray) -> list[str]:
         """For each other item, a sentence on the most telling labels that it shares with `item`."""

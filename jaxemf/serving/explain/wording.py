@@ -34,6 +34,7 @@ def plural(noun: str) -> str:
     return f"{noun}es" if noun.endswith(("s", "x", "z", "ch", "sh")) else f"{noun}s"
 
 
+@functools.lru_cache(4096)
 def number(value: float) -> float:
     """A float32 rating as it was written: 3.7, not 3.700000047."""
     return float(str(np.float32(value)))
