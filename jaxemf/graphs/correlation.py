@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from jaxemf import runtime
 from jaxemf.data.dataset import Taggings
 from jaxemf.graphs import blocks
+from jaxemf.graphs.factor import pad
 
 TRIPLES_PER_STEP = 2**19
 FEWEST_USERS = 3
@@ -61,9 +62,8 @@ def correlate_with_preference(
     raters = blocks.refill(raters, (raters.data / (abs(raters).max() or 1)).astype(np.float32))
     by_tag = sp.csr_array(blocks.refill(shares, np.arange(shares.nnz)).T)  # holds cell numbers
     triples = blocks.row_sums(by_tag, blocks.lengths(raters)[by_tag.indices])
-    # Every step has the shape of the largest, which holds the commonest tag whole.
     costs = triples + 16 * blocks.lengths(by_tag)
-    size = _power_of_two(max(min(costs.sum() + len(costs), TRIPLES_PER_STEP), costs.max() + 1))
+    usual = _power_of_two(min(costs.sum() + len(costs), TRIPLES_PER_STEP))
     applied = None if taggings is None else _who_applied(taggings, shares, n_users)
     values = np.zeros(shares.nnz, np.float32)
 
@@ -71,6 +71,9 @@ def correlate_with_preference(
         part = by_tag[tags]
         ratings, n_cells = raters[part.indices], part.nnz
         cells = np.repeat(np.arange(n_cells, dtype=np.int32), blocks.lengths(ratings))
+        # Only a tag too common for the usual shape compiles a larger one.
+        size = max(usual, _power_of_two(len(cells) + 1))
+        cell_slots = max(usual // 16, _power_of_two(n_cells + 1))
         groups = (blocks.row_of(part) * n_users)[cells] + ratings.indices
         if part.shape[0] * n_users >= size:
             groups = _renumber(groups, part.shape[0] * n_users)
@@ -78,20 +81,19 @@ def correlate_with_preference(
         if applied is not None:
             chosen = applied.at(part.data[cells], ratings.indices) > 0
 
-        def pad(array: np.ndarray, dtype: type, length: int = size, fill: int = 0) -> np.ndarray:
-            padded = np.full(length, fill, dtype)
-            padded[: len(array)] = array
-            return padded
-
         # The padding joins the last cell and the last group, which no triple uses.
         pearson = pearson_by_cell(
-            pad(ratings.data, np.float32), pad(shares.data[part.data], np.float32, size // 16 + 1),
-            pad(cells, np.int32, fill=size // 16), pad(groups, np.int32, fill=size - 1),
-            pad(chosen, bool), np.float32(smoothing), leave_out=applied is None,
-        )  # fmt: skip
+            pad(ratings.data, size, np.float32),
+            pad(shares.data[part.data], cell_slots, np.float32),
+            pad(cells, size, np.int32, fill=cell_slots - 1),
+            pad(groups, size, np.int32, fill=size - 1),
+            pad(chosen, size, bool),
+            np.float32(smoothing),
+            leave_out=applied is None,
+        )
         values[part.data] = np.asarray(pearson)[:n_cells]
 
-    runtime.parallel(step, blocks.spans(costs, size))
+    runtime.parallel(step, blocks.spans(costs, usual))
     return values
 
 

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import SettingError, check_names
 from jaxemf.graphs import blocks
-from jaxemf.graphs.blocks import Factor
 from jaxemf.graphs.building import builder, check_amount
+from jaxemf.graphs.factor import Factor
 from jaxemf.graphs.graph import Graph, Stored, read_histories
 from jaxemf.graphs.product import Product
 

@@ -30,7 +30,7 @@ def above(values: Any, theta: Any) -> Any:
     Both are rounded to float32, in which graphs are computed, so 3 of 10 is not above 0.3.
     """
     values = values if isinstance(values, jax.Array) else np.asarray(values)
-    return values.astype(np.float32) > np.asarray(theta, np.float32)
+    return values.astype(np.float32, copy=False) > np.asarray(theta, np.float32)
 
 
 class Graph:

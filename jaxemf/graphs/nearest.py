@@ -12,28 +12,13 @@ import scipy.sparse as sp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxemf import runtime
-from jaxemf.graphs import blocks
-from jaxemf.graphs.blocks import Block, Cells, Factor
+from jaxemf.graphs import blocks, factor
+from jaxemf.graphs.blocks import Block, Cells
+from jaxemf.graphs.factor import Entries, Factor, multiply, pad
 
 Lists = tuple[np.ndarray, np.ndarray]  # [rows, k] columns, padded with -1, and their values
 
 HUB_LENGTH = 512  # a column with more entries than this is worth a shortlist
-_GROUP = 8
-
-
-@runtime.kernel(static_argnames="k")
-def top_k(values: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
-    """The columns and values of each row's k largest cells, ties to the lower column."""
-    if values.shape[1] < 4 * _GROUP * k:
-        best, cols = jax.lax.top_k(values, k)
-        return cols, best
-    # The k largest cells lie in the k groups with the largest maxima, and two short selections
-    # are faster than a long one.
-    groups = values.reshape(len(values), -1, _GROUP)
-    chosen = jnp.sort(jax.lax.top_k(groups.max(axis=2), k)[1], axis=1)
-    members = jnp.take_along_axis(groups, chosen[:, :, None], axis=1, mode="promise_in_bounds")
-    best, place = jax.lax.top_k(members.reshape(len(values), -1), k)
-    return jnp.take_along_axis(chosen, place // _GROUP, axis=1) * _GROUP + place % _GROUP, best
 
 
 def _closeness(dots: Any, squared_norms: Any) -> Any:
@@ -43,19 +28,23 @@ def _closeness(dots: Any, squared_norms: Any) -> Any:
 
 @runtime.kernel(static_argnames=("k", "mesh"))
 def nearest_in_panel(
-    queries: jax.Array,
+    queries: jax.Array | Entries,
     own: jax.Array,
     panel: jax.Array,
     squared_norms: jax.Array,
-    k: int,
+    k: int | None,
     mesh: Mesh | None = None,
 ) -> Any:
-    """Each query's k closest columns of `panel`, leaving out column `own`."""
+    """Each query's k closest columns of `panel`, leaving out column `own`.
 
-    def search(queries: jax.Array, own: jax.Array, panel: jax.Array, norms: jax.Array) -> Any:
-        closeness = _closeness(blocks.multiply.pure(queries, panel), norms)
+    Returns their closeness and columns; with no k, the closeness of every column.
+    """
+
+    def search(queries: Any, own: jax.Array, panel: jax.Array, norms: jax.Array) -> Any:
+        closeness = _closeness(multiply.pure(queries, panel), norms)
         is_own = jnp.arange(panel.shape[1])[None] == own[:, None]
-        found = top_k.pure(jnp.where(is_own, 0, closeness), k)
+        closeness = jnp.where(is_own, 0, closeness)
+        found = closeness if k is None else jax.lax.top_k(closeness, k)
         return found if mesh is None else jax.lax.all_gather(found, mesh.axis_names, tiled=True)
 
     if mesh is not None:
@@ -71,19 +60,9 @@ def strongest(block: Block, k: int) -> Lists:
     """Each row's k largest non-zero cells, largest first, ties to the lower column."""
     n_rows, n_cols = block.shape
     cols, values = np.full((n_rows, k), -1, np.int32), np.zeros((n_rows, k), np.float32)
-    if isinstance(block, np.ndarray) and n_rows > blocks.FEW_ROWS:
-        kept, height = min(k, n_cols), min(blocks.tile_height(), 2 ** (n_rows - 1).bit_length())
-        for rows in blocks.slices(n_rows, height):
-            part = block[rows]
-            padded = np.full((height, blocks.round_up(n_cols, 128)), -np.inf, np.float32)
-            padded[: len(part), :n_cols] = np.where(part == 0, -np.inf, part)
-            found, best = (np.asarray(array)[: len(part)] for array in top_k(padded, kept))
-            cols[rows, :kept] = np.where(best > -np.inf, found, -1)
-            values[rows, :kept] = np.where(best > -np.inf, best, 0)
-        return cols, values
-
     # Row, falling value and column are packed in one integer, so that one fast sort ranks them.
-    cells, col_bits = blocks.nonzero(block), n_cols.bit_length()
+    cells = _contenders(block, k) if isinstance(block, np.ndarray) else blocks.nonzero(block)
+    col_bits = n_cols.bit_length()
     row, ranks = blocks.row_of(cells), np.arange(k)
     keys = (_falling(cells.data.view(np.uint32)).astype(np.int64) << col_bits) | cells.indices
     keys |= (row % 2 ** (31 - col_bits)) << (32 + col_bits)
@@ -94,6 +73,19 @@ def strongest(block: Block, k: int) -> Lists:
     cols[filled] = keys & (2**col_bits - 1)
     values[filled] = _falling((keys >> col_bits).astype(np.uint32)).view(np.float32)
     return cols, values
+
+
+def _contenders(block: np.ndarray, k: int) -> sp.csr_array:
+    """Little more than each row's k largest cells, found in two passes over a dense block."""
+    (n_rows, n_cols), floor = block.shape, np.float32(-np.inf)
+    if n_cols >= 4 * k:  # the k-th largest of some groups' maxima is at most the k-th largest cell
+        size = n_cols // (4 * k)
+        maxima = block[:, : size * 4 * k].reshape(n_rows, size, 4 * k).max(axis=1)
+        floor = np.partition(maxima, -k, axis=1)[:, -k, None]
+        floor[floor <= 0] = -np.inf
+    rows, cols = np.divmod(np.flatnonzero((block >= floor) & (block != 0)), n_cols)
+    starts = np.searchsorted(rows, np.arange(n_rows + 1))
+    return sp.csr_array((block[rows, cols], cols, starts), block.shape, np.float32)
 
 
 def _falling(bits: np.ndarray) -> np.ndarray:
@@ -161,7 +153,10 @@ class Cosine:
     ) -> Lists:
         steps = blocks.pattern(queries) @ self._factor.lengths
         fits = queries is self.vectors or not self._exact  # an outsider's ratings may not be int8
-        if fits and self._factor.tile_cost(len(own)) < 2 * steps.sum() * blocks.SPARSE_STEP:
+        if (
+            fits
+            and self._factor.tile_cost(len(own), queries.nnz) < 2 * steps.sum() * factor.SPARSE_STEP
+        ):
             cols, closeness = self._search_tiles(queries, own, k, mesh)
         else:
             cols, closeness = self._search_sparse(queries, own, k, steps)
@@ -171,36 +166,39 @@ class Cosine:
     def _search_tiles(
         self, queries: sp.csr_array, own: np.ndarray, k: int, mesh: Mesh | None
     ) -> Lists:
-        factor, n_rows = self._factor, len(own)
+        right, n_rows = self._factor, len(own)
         height = blocks.tile_height() * (mesh.size if mesh else 1)
+        # On a CPU, `strongest` selects several times faster than XLA's top-k.
+        on_device = None if mesh is None and runtime.on_cpu() else min(k, right.width)
         cols, best = np.full((n_rows, k), -1, np.int32), np.zeros((n_rows, k), np.float32)
 
-        def place(array: Any, split: bool) -> Any:
+        def place(array: Any, split: bool = False) -> Any:
             if mesh is None:
                 return array
             spec = PartitionSpec(mesh.axis_names if split else None)
             return jax.device_put(np.asarray(array), NamedSharding(mesh, spec))
 
-        def search(rows: slice, first: int, panel: jax.Array, norms: np.ndarray) -> None:
+        def search(first: int, panel: jax.Array, norms: np.ndarray, rows: slice) -> None:
             size = rows.stop - rows.start
-            tile = blocks.tile(queries[rows], (height, factor.depth), factor.dtype)
-            skipped = np.pad(own[rows] - first, (0, height - size)).astype(np.int32)
-            found = nearest_in_panel(
-                place(tile, True), place(skipped, True), panel, norms, min(k, factor.width), mesh
-            )
+            tile = place(right.tile(queries[rows], height, thin=mesh is None), split=True)
+            skipped = place(pad(own[rows] - first, height, np.int32), split=True)
+            found = nearest_in_panel(tile, skipped, panel, norms, on_device, mesh)
+            if on_device:
+                new_best, new_cols = (np.asarray(array)[:size] for array in found)
+            else:
+                new_cols, new_best = strongest(np.asarray(found)[:size], k)
             # Earlier panels hold lower columns, so a stable sort keeps the rule for ties.
-            all_cols = np.hstack([cols[rows], np.asarray(found[0])[:size] + first])
-            all_best = np.hstack([best[rows], np.asarray(found[1])[:size]])
+            all_cols, all_best = (
+                np.hstack([cols[rows], new_cols + first]),
+                np.hstack([best[rows], new_best]),
+            )
             order = np.argsort(-all_best, axis=1, kind="stable")[:, :k]
             cols[rows] = np.take_along_axis(all_cols, order, axis=1)
             best[rows] = np.take_along_axis(all_best, order, axis=1)
 
-        for span, panel in factor.panels():
-            norms = np.ones(factor.width, np.float32)
-            norms[: span.stop - span.start] = self._squared_norms[span]
-            work = partial(
-                search, first=span.start, panel=place(panel, False), norms=place(norms, False)
-            )
+        for span, panel in right.panels():
+            norms = pad(self._squared_norms[span], right.width, np.float32, fill=1)
+            work = partial(search, span.start, place(panel), place(norms))
             if mesh is None:
                 runtime.parallel(work, blocks.slices(n_rows, height))
             else:  # the devices must meet their collectives in one order

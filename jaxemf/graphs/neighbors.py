@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import cached_property
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 from jax.sharding import Mesh
@@ -15,8 +14,8 @@ from jaxemf import limits, runtime
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import SettingError, check_count
 from jaxemf.graphs import blocks, nearest
-from jaxemf.graphs.blocks import Factor
 from jaxemf.graphs.building import builder, check_amount, costly
+from jaxemf.graphs.factor import DENSE_BYTES_PER_ENTRY, Factor
 from jaxemf.graphs.graph import Stored, read_histories
 from jaxemf.graphs.nearest import Cosine, Lists
 from jaxemf.graphs.product import Product
@@ -135,7 +134,7 @@ class Neighborhood(Product):
 def _suits_bits(marks: sp.sparray, n_pairs: int) -> bool:
     """Whether a bit per cell takes no more memory than the pairs or ratings would anyway."""
     size = marks.shape[0] * (marks.shape[1] + 32) // 8
-    affordable = blocks.DENSE_BYTES_PER_ENTRY * marks.nnz
+    affordable = DENSE_BYTES_PER_ENTRY * marks.nnz
     return n_pairs >= PAIRS_PER_STEP and size <= min(affordable, 2**32)
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxemf.graphs import blocks
-from jaxemf.graphs.blocks import Block, Cells, Factor
+from jaxemf.graphs.blocks import Block, Cells
+from jaxemf.graphs.factor import Factor
 from jaxemf.graphs.graph import Graph, above, by_row
 
 CELLS_PER_PAIR = 100  # a pair on its own costs about as much as this many cells of a block
@@ -33,8 +34,14 @@ class Product(Graph):
         return blocks.refill(product, self._finish(product.data))
 
     def _finish(self, sums: np.ndarray) -> np.ndarray:
-        values = sums.astype(np.float32, copy=False) / np.float32(self.divisor)
-        return values if self.theta is None else np.where(above(values, self.theta), values, 0)
+        values = sums.astype(np.float32, copy=False)  # in place: these passes are most of the work
+        if self.divisor != 1:
+            values /= np.float32(self.divisor)
+        if self.theta is not None:
+            np.maximum(values, 0, out=values)  # theta is never negative
+        if self.theta:
+            values *= above(values, self.theta)
+        return values
 
     def _reach(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return self.left._reach(rows, blocks.pattern(self.right.matrix) @ weights)

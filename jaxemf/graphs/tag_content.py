@@ -7,8 +7,9 @@ import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
 from jaxemf.graphs import blocks
-from jaxemf.graphs.blocks import Block, Factor
+from jaxemf.graphs.blocks import Block
 from jaxemf.graphs.building import builder
+from jaxemf.graphs.factor import Factor
 from jaxemf.graphs.graph import Graph, Stored
 from jaxemf.graphs.nearest import Cosine
 from jaxemf.graphs.product import Product, unit_rows

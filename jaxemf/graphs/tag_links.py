@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import check_count
 from jaxemf.graphs import blocks, building, nearest, tags
-from jaxemf.graphs.blocks import Block, Factor
+from jaxemf.graphs.blocks import Block
 from jaxemf.graphs.building import builder, check_switch
+from jaxemf.graphs.factor import Factor
 from jaxemf.graphs.graph import Graph, Stored, read_histories
 from jaxemf.graphs.nearest import Lists
 from jaxemf.graphs.product import Product, unit_rows

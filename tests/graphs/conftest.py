@@ -1,16 +1,17 @@
 import pytest
 
-from jaxemf.graphs import blocks, correlation, nearest, neighbors, product
+from jaxemf.graphs import blocks, correlation, factor, nearest, neighbors, product
 
 
-@pytest.fixture(params=["tiles", "sparse"])
+@pytest.fixture(params=["tiles", "entries", "sparse"])
 def path(request, monkeypatch):
     """Send small data down the paths that large dense data and large sparse data take."""
-    if request.param == "tiles":
-        monkeypatch.setattr(blocks, "SPARSE_STEP", 1e9)
+    if request.param != "sparse":
+        monkeypatch.setattr(factor, "THIN", 1 if request.param == "entries" else 10**9)
+        monkeypatch.setattr(factor, "SPARSE_STEP", 1e9)
         monkeypatch.setattr(neighbors, "PAIRS_PER_STEP", 512)
     else:
-        monkeypatch.setattr(blocks, "SPARSE_STEP", 0)
+        monkeypatch.setattr(factor, "SPARSE_STEP", 0)
         monkeypatch.setattr(blocks, "BLOCK_CELLS", 300)
         monkeypatch.setattr(product, "CELLS_PER_PAIR", 0)
         monkeypatch.setattr(nearest, "HUB_LENGTH", 0)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jaxemf import graphs
-from jaxemf.graphs import blocks
+from jaxemf.graphs import factor
 from tests.graphs.worlds import VALUES, dataset, world
 from tests.reference import graphs as slow
 
@@ -148,10 +148,10 @@ def test_proportional_play_counts_tie(path):
 def test_search_across_panels_and_tiles(monkeypatch):
     random = np.random.default_rng(0)
     data = dataset(np.where(random.random((700, 12)) < 0.4, 1.0, np.nan))  # full of ties
-    monkeypatch.setattr(blocks, "SPARSE_STEP", 0)
+    monkeypatch.setattr(factor, "SPARSE_STEP", 0)
     by_scipy = graphs.user_neighbors(data, k=5)
-    monkeypatch.setattr(blocks, "SPARSE_STEP", 1e9)
-    monkeypatch.setattr(blocks, "PANEL_BYTES", 128 * 256)
+    monkeypatch.setattr(factor, "SPARSE_STEP", 1e9)
+    monkeypatch.setattr(factor, "PANEL_BYTES", 128 * 256)
     np.testing.assert_array_equal(graphs.user_neighbors(data, k=5).neighbors, by_scipy.neighbors)
 
 
