@@ -34,15 +34,11 @@ def _votes(own: Ratings, users: np.ndarray) -> sp.csr_array:
     return votes
 
 
-def _likes(rated: np.ndarray, liked: np.ndarray) -> np.ndarray:
-    """A user likes a tag or feature if they liked most of the items with it that they rated."""
-    return 2 * liked > rated
-
-
 class LabelStyle:
     """The counting that tags and features share; `weights` is items × labels."""
 
-    named = NAMED
+    named: int  # labels in a sentence
+    least: int  # liked items that it takes to like a label
 
     def __init__(self, weights: sp.csr_array, words: Wording) -> None:
         self.words, self.label = words, functools.cache(self._label)
@@ -66,6 +62,10 @@ class LabelStyle:
         """A sentence on what two items have in common."""
         raise NotImplementedError
 
+    def _likes(self, rated: np.ndarray, liked: np.ndarray) -> np.ndarray:
+        """A user likes a label if they liked most of the items with it that they rated."""
+        return (2 * liked > rated) & (liked >= self.least)
+
     def find(self, own: Ratings, users: np.ndarray, items: np.ndarray) -> Findings:
         people, person = np.unique(users, return_inverse=True)
         offered, carries = self.weights[items], self.carries
@@ -79,7 +79,7 @@ class LabelStyle:
         tallies -= (~np.isnan(itself) + _ONE_LIKED * (itself >= own.threshold))[pairs]
         liked, rated = np.divmod(tallies, _ONE_LIKED)
         # The share liked, shrunk by two imagined misses, so that 9 of 10 outranks 1 of 1.
-        strengths = _likes(rated, liked) * offered.data * (liked / (rated + 2)) ** 2
+        strengths = self._likes(rated, liked) * offered.data * (liked / (rated + 2)) ** 2
         best = strongest(offered.indptr, strengths, self.named)
         texts = list(map(self._sentence, pick(offered.indices, best), pick(liked, best)))
 
@@ -103,7 +103,11 @@ class LabelStyle:
         liked, rated = np.divmod(tallies.data, _ONE_LIKED)
         # A rated item is judged without its own rating. One product counts the liked labels for
         # an unrated, a disliked and a liked item, in three parts of an integer.
-        cases = _likes(rated, liked), _likes(rated - 1, liked), _likes(rated - 1, liked - 1)
+        cases = (
+            self._likes(rated, liked),
+            self._likes(rated - 1, liked),
+            self._likes(rated - 1, liked - 1),
+        )
         tallies.data = cases[0] + (cases[1] << _PART) + (cases[2] << 2 * _PART)
         tallies.eliminate_zeros()
         counts, seen = (tallies @ self._carriers).toarray(), votes.tocoo()
@@ -118,7 +122,9 @@ class LabelStyle:
 
 
 class TagStyle(LabelStyle):
-    """The item's tags that the user likes."""
+    """The item's tags that the user likes. One liked item does not make a taste."""
+
+    named, least = NAMED, 2
 
     def _label(self, column: int) -> tuple[str, str]:
         return plain(self.words.data.tags[column]), "tag"
@@ -139,7 +145,7 @@ class TagStyle(LabelStyle):
 class SemanticStyle(LabelStyle):
     """The item's actors, authors or other features that it shares with items the user liked."""
 
-    named = 2
+    named, least = 2, 1
 
     def __init__(self, weights: sp.csr_array, words: Wording) -> None:
         super().__init__(weights, words)

@@ -1,0 +1,160 @@
+"""Figures. Each takes an optional `ax`, needs no display, and returns the matplotlib Figure."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Bbox
+
+from jaxemf.errors import DataError, SettingError, check_names
+from jaxemf.evaluation.canvas import BLUE, GRAY, canvas, legend, literal, title_of
+from jaxemf.evaluation.evaluate import LOWER_IS_BETTER
+from jaxemf.evaluation.explainability import EXPLAINABILITY, explainability_curve
+from jaxemf.evaluation.sweep_plot import finished, heat_map
+from jaxemf.evaluation.tag_plot import tag_graph
+
+if TYPE_CHECKING:
+    from jaxemf.serving.model import Model
+
+__all__ = ["explainability_curves", "heat_map", "learning_curves", "tag_graph", "trade_off"]
+
+_MARKERS = "osD^vP<X>*"
+
+
+def learning_curves(
+    models: Model | Mapping[str, Model], metric: str | None = None, ax: Any = None
+) -> Figure:
+    """The loss by epoch and, beside it, any validation metric, for one model or several by name.
+
+    Stages follow one another, with a break between them, since their losses differ.
+
+    Args:
+        metric: plot only this column of `model.history`.
+        ax: one per column plotted; a single one gets the last column.
+    """
+    histories = {name: model.history for name, model in _named(models).items()}
+    if not any(map(len, histories.values())):
+        raise DataError("there is no training history to plot. Pass a model from jaxemf.train.")
+    columns = pd.concat(histories.values()).dropna(axis=1, how="all").columns
+    check_names("history column", [metric] if metric else [], columns)
+    names = [metric] if metric else [c for c in columns if c.startswith(("loss", "validation_"))]
+    figure, axes = canvas(ax, (1.2 + 4.2 * len(names), 3.8), len(names))
+    entries = {}
+    for panel, column in zip(axes, names[-len(axes) :], strict=False):
+        for color, (name, history) in enumerate(histories.items()):
+            if column not in history:
+                continue
+            epochs = history.assign(step=np.arange(len(history)) + history["epoch"].min())
+            stages = epochs.dropna(subset=column).groupby("stage", sort=False, dropna=False)
+            for place, (_, part) in enumerate(stages, 1):
+                style = {"ls": "-" if place == len(stages) else "--", "color": f"C{color}"}
+                (entries[name],) = panel.plot(part["step"], part[column], marker=".", **style)
+        low, high = panel.dataLim.intervaly
+        panel.set(xlabel="epoch", ylabel=title_of(column))
+        panel.set_yscale("log" if high > 20 * low > 0 else "linear")
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+        panel.grid(alpha=0.25)
+    legend(axes[0], [(line, literal(name)) for name, line in entries.items()])
+    return figure
+
+
+def explainability_curves(
+    models: Model | Mapping[str, Model | pd.DataFrame],
+    thetas: Any = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9),
+    metrics: str | Sequence[str] = EXPLAINABILITY,
+    ax: Any = None,
+    **options: Any,
+) -> Figure:
+    """MEP, MER and xF against theta, a panel each, with a line per model.
+
+    Args:
+        models: by name, models or finished `explainability_curve` tables.
+        ax: one per metric; a single one gets the first metric.
+        options: as for `explainability_curve`, such as `graph` and `n`.
+    """
+    names = [metrics] if isinstance(metrics, str) else list(metrics)
+    check_names("metric", names, EXPLAINABILITY)
+    figure, axes = canvas(ax, (1.2 + 3.4 * len(names), 3.6), len(names))
+    entries = []
+    for place, (name, curve) in enumerate(_named(models).items()):
+        if not isinstance(curve, pd.DataFrame):
+            curve = explainability_curve(curve, thetas, **options)
+        curve, marker = curve.sort_values("theta"), _MARKERS[place % len(_MARKERS)]
+        for panel, metric in zip(axes, names, strict=False):
+            (line,) = panel.plot(curve["theta"], curve[metric], marker=marker, ms=4, clip_on=False)
+        entries.append((line, literal(name)))
+    for panel, metric in zip(axes, names, strict=False):
+        panel.set(xlabel="threshold θ", ylabel=title_of(metric), ylim=(0, None))
+        panel.grid(alpha=0.25)
+    legend(axes[0], entries)
+    return figure
+
+
+def trade_off(
+    table: pd.DataFrame | Mapping[str, Mapping[str, float]],
+    accuracy: str = "ndcg",
+    explainability: str = "mep",
+    label: str | None = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """Accuracy against explainability, with the Pareto front: the points that no other beats.
+
+    Args:
+        table: a sweep's or a comparison's table, or results of `evaluate` by name.
+        label: the column that names each point; by default the index, unless it only counts.
+    """
+    if not isinstance(table, pd.DataFrame):
+        table = pd.DataFrame(map(dict, table.values()), index=list(table))
+    check_names("column", filter(None, [accuracy, explainability, label]), map(str, table.columns))
+    table = table[finished(table, accuracy).notna() & finished(table, explainability).notna()]
+    xs, ys = table[explainability].to_numpy(float), table[accuracy].to_numpy(float)
+    merit = -ys if accuracy in LOWER_IS_BETTER else ys
+    order = np.lexsort((-merit, -xs))
+    front = order[np.unique(np.maximum.accumulate(merit[order]), return_index=True)[1]]
+    beaten = np.setdiff1d(order, front)
+
+    figure, (panel, *_) = canvas(ax, (6.4, 4.4))
+    panel.plot(xs[front], ys[front], "o-", color=BLUE, zorder=3, label="Pareto front")
+    if len(beaten):
+        panel.plot(xs[beaten], ys[beaten], "o", color=GRAY, ms=5, label="dominated")
+    direction = "lower" if accuracy in LOWER_IS_BETTER else "higher"
+    panel.set(
+        xlabel=title_of(explainability), ylabel=f"{title_of(accuracy)} ({direction} is better)"
+    )
+    panel.margins(0.12)
+    panel.grid(alpha=0.25)
+    panel.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
+    if label or not pd.api.types.is_integer_dtype(table.index):
+        names = [literal(name, 24) for name in (table[label] if label else table.index)]
+        _name_points(panel, [(names[at], xs[at], ys[at]) for at in [*front, *beaten][:40]])
+    return figure
+
+
+def _named(models: Any) -> dict[Any, Any]:
+    if not isinstance(models, Mapping | pd.DataFrame) and hasattr(models, "ranker"):
+        return {models.ranker.loss_name: models}
+    if not isinstance(models, Mapping) or not models:
+        raise SettingError(f"pass a model or {{name: model}}, not this {type(models).__name__}.")
+    return dict(models)
+
+
+def _name_points(ax: Axes, points: list[tuple[str, float, float]]) -> None:
+    """Put each name at the first free spot around its point; one with no room is left out."""
+    ax.figure.figure.draw_without_rendering()
+    taken = [Bbox.from_bounds(*ax.transData.transform(p[1:]) - 4, 8, 8) for p in points]
+    spots = [(reach * dx, reach * dy) for reach in (5, 16) for dx in (1, -1) for dy in (1, -1)]
+    for name, x, y in points:
+        for dx, dy in spots:
+            side = {"ha": "left" if dx > 0 else "right", "va": "bottom" if dy > 0 else "top"}
+            text = ax.annotate(name, (x, y), (dx, dy), textcoords="offset points", size=9, **side)
+            box = text.get_window_extent()
+            if not box.count_overlaps(taken) and box.x0 > ax.bbox.x0 and box.x1 < ax.bbox.x1:
+                taken.append(box)
+                break
+            text.remove()
