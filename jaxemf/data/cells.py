@@ -38,6 +38,11 @@ class Cells:
         """Positions of the columns that have no role."""
         return [at for at in range(self.frame.shape[1]) if at not in self.positions.values()]
 
+    def is_blank(self, role: str) -> bool:
+        """Whether a column has no value at all."""
+        first = self[role].head(1).astype("str").fillna("").str.strip()
+        return first.tolist() == [""] and self.words(role)[1].empty
+
     def where(self, keep: np.ndarray) -> Cells:
         """The rows under a mask."""
         return dataclasses.replace(self, frame=self.frame[keep])
@@ -73,7 +78,8 @@ class Cells:
     def words(self, role: str) -> tuple[np.ndarray, pd.Index]:
         """A code per row (-1 if blank), and the text of each code without its outer spaces."""
         codes, words = self._distinct(role)
-        return _without_blanks(codes, words.astype("str").str.strip().str.normalize("NFC"))
+        words = words.astype("str").str.replace("\N{NO-BREAK SPACE}", " ").str.strip()
+        return _without_blanks(codes, words.str.normalize("NFC"))
 
     def _distinct(self, role: str) -> tuple[np.ndarray, pd.Index]:
         try:

@@ -112,17 +112,19 @@ class Dataset:
         Items and taggers that are new join the vocabularies, so call this before splitting.
         """
         data = self
-        if tags is not None:
-            data = side.with_tags(data, read_table(tags, "tags", columns))
-        if features is not None:
-            data = side.with_features(data, read_table(features, "features", columns))
-        if items is not None:
-            data = side.with_titles(data, read_table(items, "items", columns))
+        for kind, source, attach in (
+            ("tags", tags, side.with_tags),
+            ("features", features, side.with_features),
+            ("items", items, side.with_titles),
+        ):
+            if source is not None:
+                table = read_table(source, kind, columns)
+                data = attach(data, table).noting(f"lines above the {kind}", table.lines_above)
         return data
 
-    def noting(self, reason: str, rows: np.ndarray) -> Dataset:
-        """A copy whose `dropped` counts the rows under this mask."""
-        count = self.dropped.get(reason, 0) + int(rows.sum())
+    def noting(self, reason: str, rows: np.ndarray | int) -> Dataset:
+        """A copy whose `dropped` counts this many rows, or those under this mask."""
+        count = self.dropped.get(reason, 0) + int(np.sum(rows))
         return dataclasses.replace(self, dropped={**self.dropped, reason: count}) if count else self
 
     def __repr__(self) -> str:
@@ -208,7 +210,9 @@ class Dataset:
         rated = pd.Index(pair_keys(self.user_rows, self.item_rows))
         return rated.get_indexer(pair_keys(self.taggings.users, self.taggings.items))
 
-    def align(self, other: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    def align(
+        self, other: Any, columns: Columns | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """The user rows, item rows and ratings of other pairs, in this data set's vocabularies.
 
         `other` is a Dataset, a frame or a path. An unknown id gets row -1, and the ratings are
@@ -217,7 +221,7 @@ class Dataset:
         if isinstance(other, Dataset):
             user_rows = _translate(other.user_rows, other.users, self.users)
             return user_rows, _translate(other.item_rows, other.items, self.items), other.ratings
-        pairs = read_pairs(other, self.users, self.items)
+        pairs = read_pairs(other, self.users, self.items, columns)
         return (
             rows_of(self.users, pairs["user"], "user", "mark"),
             rows_of(self.items, pairs["item"], "item", "mark"),

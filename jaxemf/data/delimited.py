@@ -1,5 +1,6 @@
 """Delimited text: CleverCSV sniffs the separator and Arrow parses. Every cell stays text."""
 
+import contextlib
 import csv
 import io
 import re
@@ -52,8 +53,8 @@ def _separator(text: str, name: str) -> str:
     bare = [re.sub(_QUOTED, "", line) for line in lines]
     seen = {mark: sum(mark in line for line in bare) for mark in ("\t", _COLONS, ";", ",", "|")}
     most = max(seen.values())
-    # Spaces are inside so many values that they separate only when nothing else does, and
-    # a comma between digits at the end of every row of three is a decimal mark.
+    # Spaces are inside so many values that they separate only when nothing else does, or when
+    # the only commas are decimal marks, as in "7 12 3,5".
     decimal = all(re.fullmatch(r"( *[^ ,]+ +){2}\d+,\d+( .*)?", line) for line in bare[-20:][1:])
     if most < len(lines) / 3 or (decimal and len(lines) > 1 and sum(seen.values()) == seen[","]):
         return " "
@@ -94,8 +95,10 @@ def _regular(text: str, separator: str, name: str) -> tuple[str, bool]:
 
 def _first_rows(text: str, separator: str, quoted: bool, name: str) -> dict[int, list[str]]:
     """The first rows that are not blank, by the line on which they start."""
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(io.StringIO(text[: 2**20]), delimiter=separator, quoting=quoting)
+    head = io.StringIO(text[: 2**20])
+    reader = csv.reader(
+        head, delimiter=separator, quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    )
     rows, line = {}, 1
     try:
         for row in reader:
@@ -105,10 +108,7 @@ def _first_rows(text: str, separator: str, quoted: bool, name: str) -> dict[int,
                 break
             line = reader.line_num + 1
     except csv.Error:
-        raise LimitError(
-            f"{name}, line {line}: a value is longer than the limit of {MAX_FIELD_LENGTH:,} "
-            "characters. Shorten it."
-        ) from None
+        raise _too_long(f"{name}, line {line}") from None
     return rows
 
 
@@ -120,7 +120,7 @@ def _top(rows: dict[int, list[str]], chosen: roles.Columns) -> tuple[int, list[s
         return bool(_NUMBER.fullmatch(cell))
 
     def titled(row: list[str]) -> bool:
-        return row[0].startswith("#") or (sum(map(bool, row)) == 1 and not any(map(numeric, row)))
+        return (row[0].startswith("#") or sum(map(bool, row)) == 1) and not any(map(numeric, row))
 
     first = next((line for line in lines if not titled(rows[line])), None)
     if first is None:
@@ -140,60 +140,74 @@ def _top(rows: dict[int, list[str]], chosen: roles.Columns) -> tuple[int, list[s
 def _cells(
     text: str, separator: str, quoted: bool, start: int, width: int, name: str
 ) -> pd.DataFrame:
+    """The rows from line `start` on that are not blank, indexed by the line where each starts."""
     content, offset = (text if text.endswith("\n") else text + "\n").encode(), 0
     for _ in range(start - 1):
         offset = content.index(b"\n", offset) + 1
+    table, uneven = _arrow_table(pa.py_buffer(content)[offset:], separator, quoted, width)
+    for row in uneven:
+        if row.text.replace(separator, "").strip():
+            raise _uneven_error(row, text, name)
+    if table is None:
+        raise _too_long(name)
+
+    frame = table.to_pandas().set_axis(range(width), axis=1)
+    frame.index = pd.RangeIndex(start, start + len(frame))
+    if uneven or (quoted and content.count(b"\n", offset) > len(table)):
+        heights = np.ones(len(table) + len(uneven), int)  # lines per row
+        parsed = np.delete(np.arange(len(heights)), [row.number - 1 for row in uneven])
+        heights[parsed] += sum(pc.count_substring(column, "\n").to_numpy() for column in table)
+        frame.index = pd.Index((np.cumsum(heights) - heights + start)[parsed])
+    blank = np.ones(len(frame), bool)
+    for column in table:
+        blank &= pc.or_(pc.equal(column, ""), pc.utf8_is_space(column)).to_numpy()
+        if not blank.any():
+            return frame
+    return frame[~blank]
+
+
+def _arrow_table(
+    content: pa.Buffer, separator: str, quoted: bool, width: int
+) -> tuple[pa.Table | None, list[pyarrow.csv.InvalidRow]]:
+    """The table, if it parses, and the rows of another width up to the first that is not blank."""
     names, uneven = [str(at) for at in range(width)], []
 
     def note(row: pyarrow.csv.InvalidRow) -> str:
         uneven.append(row)
         return "error" if row.text.replace(separator, "").strip() else "skip"
 
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.py_buffer(content)[offset:],
-            # With threads, Arrow would not number the rows that it skips.
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=2**22, column_names=names),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator,
-                quote_char=quoted and '"',
-                newlines_in_values=quoted,
-                ignore_empty_lines=False,
-                invalid_row_handler=note,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+    for threads in (True, False):  # Arrow can number uneven rows only on one thread
+        reading = pyarrow.csv.ReadOptions(use_threads=threads, block_size=2**22, column_names=names)
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=separator,
+            quote_char=quoted and '"',
+            newlines_in_values=quoted,
+            ignore_empty_lines=False,
+            invalid_row_handler=None if threads else note,
         )
-    except pa.ArrowInvalid:
-        if not uneven or not uneven[-1].text.replace(separator, "").strip():
-            raise LimitError(
-                f"{name} has a value longer than the limit of {MAX_FIELD_LENGTH:,} characters. "
-                "Shorten it."
-            ) from None
-        row = uneven[-1]
-        line = f"\n{text}\n".partition(f"\n{row.text}\n")[0].count("\n") + 1
-        cause = (
-            "It may be cut off: complete it or remove it."
-            if row.actual_columns < width
-            else "Put quotes around any value that holds the separator."
-        )
-        raise DataError(
-            f"{name}, line {line}: {row.text.replace(_COLONS, '::')[:60]!r} has "
-            f"{row.actual_columns} values where the table has {width}. {cause}"
-        ) from None
+        types = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()))
+        with contextlib.suppress(pa.ArrowInvalid):
+            return pyarrow.csv.read_csv(content, reading, parsing, types), uneven
+    return None, uneven
 
-    heights = np.ones(len(table) + len(uneven), np.int32)  # lines per row
-    parsed = np.delete(np.arange(len(heights)), [row.number - 1 for row in uneven])
-    if quoted and content.count(b"\n", offset) > len(heights):
-        heights[parsed] += sum(pc.count_substring(column, "\n").to_numpy() for column in table)
-    frame = table.to_pandas().set_axis(range(width), axis=1)
-    frame.index = pd.Index((np.cumsum(heights) - heights + start)[parsed])
-    blank = np.arange(len(frame))
-    for column in table:
-        cells = column if len(blank) == len(frame) else column.take(blank)
-        blank = blank[pc.or_(pc.equal(cells, ""), pc.utf8_is_space(cells)).to_numpy()]
-        if not blank.size:
-            return frame
-    return frame.drop(frame.index[blank])
+
+def _uneven_error(row: pyarrow.csv.InvalidRow, text: str, name: str) -> DataError:
+    line = f"\n{text}\n".partition(f"\n{row.text}\n")[0].count("\n") + 1
+    cause = (
+        "It may be cut off: complete it or remove it."
+        if row.actual_columns < row.expected_columns
+        else "Put quotes around any value that holds the separator."
+    )
+    return DataError(
+        f"{name}, line {line}: {row.text.replace(_COLONS, '::')[:60]!r} has {row.actual_columns} "
+        f"value(s) where the table has {row.expected_columns}. {cause}"
+    )
+
+
+def _too_long(place: str) -> LimitError:
+    return LimitError(
+        f"{place}: a value is longer than the limit of {MAX_FIELD_LENGTH:,} characters. Shorten it."
+    )
 
 
 def _trimmed(row: list[str]) -> list[str]:

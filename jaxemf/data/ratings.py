@@ -130,7 +130,8 @@ def _ratings(table: Cells, scale: tuple[float, float] | None, feedback: str) -> 
 
 def _require_clicks(table: Cells, feedback: str | None, columns: roles.Columns | None) -> None:
     """Refuse to read rows as clicks while another column might hold their ratings."""
-    others = [table.frame.iloc[:100, at] for at in table.unused]
+    others = [table.frame.iloc[:1000, at] for at in table.unused]
+    others = [one for one in others if one.name != "" or (one != "").any()]  # a last separator
     if feedback == "counts":
         others = [one for one in others if pd.to_numeric(one, errors="coerce").notna().any()]
     declined = roles.chosen_for("ratings", columns).get("rating", "") is None
@@ -150,6 +151,7 @@ def _merge(
     codes, distinct = pd.factorize(pairs)
     if policy == "error":
         again = int(pd.Index(codes).duplicated().argmax())
+        # No pair came twice before that row, so a pair's code is the row where it first came.
         user, item = (table[role].iloc[again] for role in ("user", "item"))
         raise DataError(
             f"{table.source}, {table.place(again)}: user {user} rated item {item} already on "

@@ -79,8 +79,10 @@ def with_features(data: Dataset, table: Cells) -> Dataset:
         cells = pd.concat([_one_kind(table, at, kind) for at, kind in _kind_columns(table)])
     cells = cells.dropna()
     data = data.noting("feature rows with no feature", ~np.isin(range(len(table)), cells.index))
-    groups = cells.groupby([cells["kind"].str.lower(), "name"])
-    kinds, names = (groups.size().index.get_level_values(n).rename(None) for n in range(2))
+    cells = cells.sort_values("name")  # of several spellings, the capitalized one comes first
+    groups = cells["name"].groupby([cells["kind"].str.lower(), cells["name"].str.lower()])
+    first = groups.first()
+    kinds, names = first.index.get_level_values(0).rename(None), pd.Index(first.array)
     where = item_rows[cells.index], groups.ngroup().to_numpy(np.int32)
     matrix = sp.csr_array((np.ones(len(cells), bool), where), (len(data.items), len(names)))
     return dataclasses.replace(
@@ -175,7 +177,7 @@ def _kind_columns(table: Cells) -> list[tuple[int, str]]:
         if name.removeprefix("book") in (kind, f"{kind}s", f"{kind}name", f"{kind[:-1]}ies")
     ]
     if not found and len(names) == 1 and "title" not in names.values():
-        return [(at, str(table.frame.columns[at]).removesuffix("ID")) for at in names]
+        return [(at, name.removesuffix("id") or "feature") for at, name in names.items()]
     if not found:
         raise DataError(
             f"{table.source} has no feature column among {roles.listed(table.frame.columns)}. "

@@ -99,16 +99,20 @@ def cold_items(
     return _parts(data, np.isin(data.item_rows, cold))
 
 
-def pool(data: Dataset, fraction: float, test_fraction: float = 0.2, seed: int = 0) -> Parts:
+def pool(
+    data: Dataset, fraction: float, test_fraction: float = 0.5, seed: int = 0, *, draw: int = 0
+) -> Parts:
     """Hold out a test set, and train on a `fraction` of the pool that remains.
 
-    With one seed, every fraction has the same test set and contains the smaller fractions.
+    `seed` fixes the test set, and `draw` picks one of many training sets from its pool. Within a
+    draw, each fraction contains the smaller ones.
     """
     if fraction != 1:
         _check_fraction("fraction", fraction)
     lots, tested = _lots(data, seed), _share(test_fraction, len(data))
     trained = max(1, round(fraction * (len(data) - tested)))
-    return _parts(data, lots < tested, (lots >= tested) & (lots < tested + trained))
+    drawn = _generator(check_count("draw", draw, 0)).permutation(len(data) - tested) < trained
+    return _parts(data, lots < tested, np.append(np.zeros(tested, bool), drawn)[lots])
 
 
 def _parts(data: Dataset, test: np.ndarray, train: np.ndarray | None = None) -> Parts:

@@ -17,7 +17,7 @@ def read_table(source: Any, kind: str, columns: roles.Columns | None = None) -> 
     """Read ratings, pairs, tags, features or items, and find the role of each column."""
     chosen = roles.chosen_for(kind, columns)
     table = source if isinstance(source, Cells) else _open(source, kind, chosen)
-    if table.frame.empty:
+    if table.frame.empty and kind != "pairs":
         raise DataError(f"{table.source} has no rows. Give a table with at least one.")
     names = list(table.frame.columns)
     if names == list(range(len(names))):
@@ -30,7 +30,13 @@ def read_table(source: Any, kind: str, columns: roles.Columns | None = None) -> 
                 f"{table.source} has no {role} column among {roles.listed(names)}. Name it "
                 f"{role!r}, or say which it is: columns={{{role!r}: NAME}}."
             )
-    return dataclasses.replace(table, positions=positions)
+    table = dataclasses.replace(table, positions=positions)
+    # An optional column with nothing in it is as good as none, but ratings never become clicks.
+    for role in [role for role in positions if table.is_blank(role)]:
+        if role in roles.ROLES[kind][0] or (kind, role) == ("ratings", "rating"):
+            raise DataError(f"{table.source} has an empty {role} column. Fill it in.")
+        del positions[role]
+    return table
 
 
 def _open(source: Any, kind: str, chosen: roles.Columns) -> Cells:

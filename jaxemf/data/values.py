@@ -9,6 +9,7 @@ import pyarrow as pa
 from jaxemf.data import columns as roles
 from jaxemf.data.cells import Cells
 
+_SPREADSHEET_1970 = 25_569  # spreadsheets store a date as a number of days
 _DATE_ADVICE = "Write it as 2024-01-31, or leave times out with columns={'timestamp': None}."
 
 
@@ -37,7 +38,8 @@ def seconds(table: Cells) -> np.ndarray:
     if column.dtype.kind == "M":
         times = _since_1970(pd.to_datetime(pd.Index(column), utc=True))
     elif (plain := _plain_numbers(column)) is not None:
-        times = _from_numbers(plain)
+        counts_days = "date" in roles.plain(column.name) and ((plain > 1e4) & (plain < 1e5)).all()
+        times = (plain - _SPREADSHEET_1970) * 86_400 if counts_days else _from_numbers(plain)
     else:
         times = _from_words(table)
     if (bad := ~np.isfinite(times)).any():
