@@ -29,7 +29,8 @@ def on_cpu() -> bool:
 class Kernel:
     """A pure function, compiled on first call with the options that suit the device.
 
-    Compiler options apply only to an outermost `jit`, so traced code calls `.pure` instead.
+    Compiler options and donation apply only to an outermost `jit`, so a call with traced
+    arguments goes without them.
     """
 
     def __init__(self, pure: Callable[..., Any], **jit_options: Any) -> None:
@@ -41,8 +42,14 @@ class Kernel:
         options = _CPU_OPTIONS if on_cpu() else None
         return jax.jit(self.pure, compiler_options=options, **self.jit_options)
 
+    @functools.cached_property
+    def nested(self) -> Any:
+        static = {name: value for name, value in self.jit_options.items() if "static" in name}
+        return jax.jit(self.pure, **static)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.compiled(*args, **kwargs)
+        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((args, kwargs)))
+        return (self.nested if traced else self.compiled)(*args, **kwargs)
 
 
 def kernel(**jit_options: Any) -> Callable[[Callable[..., Any]], Kernel]:

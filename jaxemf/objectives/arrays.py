@@ -44,7 +44,7 @@ class Arrays:
     Attributes:
         users, items, ratings: one entry per rating; ratings lie in [0, 1] if normalized.
         user_counts, item_counts: n_u and n_i.
-        mean: of `ratings`.
+        mean, lowest, highest: of `ratings`.
         graphs: by name. For a pair term, the graph's value at each rating; for a table term,
             the whole matrix, as an array or as sparse `graphs.Links`.
         cells: the `Arrays` of each stage that fits a graph's cells instead of the ratings.
@@ -58,6 +58,8 @@ class Arrays:
     user_counts: Any
     item_counts: Any
     mean: Any
+    lowest: Any
+    highest: Any
     graphs: dict[str, Any] = dataclasses.field(default_factory=dict)
     cells: dict[str, Arrays] = dataclasses.field(default_factory=dict)
     layout: Any = None

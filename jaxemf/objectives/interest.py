@@ -1,0 +1,76 @@
+"""How much interest each rating, play or click shows: what the ranking objective fits."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import ArrayLike
+
+from jaxemf.data.dataset import Dataset
+from jaxemf.graphs import blocks
+from jaxemf.graphs.building import check_amount
+from jaxemf.graphs.graph import Stored, read_histories
+
+
+class Weighting(NamedTuple):
+    """The rule from a person's ratings to their interest, with its constants from training."""
+
+    logarithmic: bool
+    center: float
+    slope: float
+    usual_length: float
+    user_damping: float
+    item_weights: np.ndarray
+
+    def __call__(self, histories: sp.csr_array) -> sp.csr_array:
+        values = np.log1p(histories.data) if self.logarithmic else histories.data
+        lengths = blocks.lengths(histories)
+        user_weights = (np.maximum(lengths, 1) / self.usual_length) ** -self.user_damping
+        strength = np.maximum(1 + self.slope * (values - self.center), 0)
+        strength *= np.repeat(user_weights, lengths) * self.item_weights[histories.indices]
+        return blocks.refill(histories, strength.astype(np.float32))
+
+
+class Interest(Stored):
+    """The result of `interest`."""
+
+    def __init__(self, data: Dataset, weighting: Weighting, histories: sp.csr_array) -> None:
+        super().__init__(weighting(histories), ("users", "items"))
+        self._data, self.weighting = data, weighting
+
+    def for_users(self, histories: sp.sparray, exclude: ArrayLike | None = None) -> Interest:
+        ratings, _ = read_histories(histories, exclude, self._data)
+        return Interest(self._data, self.weighting, ratings)
+
+
+def interest(
+    data: Dataset, contrast: float = 0.35, user_damping: float = 0.2, item_damping: float = 0.2
+) -> Interest:
+    """Users × items: x_ui = max(0, 1 + contrast·z) / (n_u^user_damping · n_i^item_damping).
+
+    It is 0 for an unrated pair. z is the rating, or the logarithm of a count, in standard
+    deviations from the mean, and n_u and n_i are relative to those of the usual rating. The
+    damping keeps busy users and popular items from deciding what is like what.
+    """
+    contrast = check_amount("contrast", contrast)
+    user_damping = check_amount("user_damping", user_damping)
+    item_damping = check_amount("item_damping", item_damping)
+    logarithmic = data.feedback == "counts"
+    values = (np.log1p(data.ratings) if logarithmic else data.ratings).astype(np.float64)
+    weighting = Weighting(
+        logarithmic,
+        center=float(values.mean()),
+        slope=contrast / float(values.std()) if np.ptp(values) else 0.0,
+        usual_length=float(data.user_counts[data.user_rows].mean()),
+        user_damping=user_damping,
+        item_weights=relative_popularity(data) ** -item_damping,
+    )
+    return Interest(data, weighting, data.matrix)
+
+
+def relative_popularity(data: Dataset) -> np.ndarray:
+    """Each item's number of ratings, plus one, over that of the usual rating's item."""
+    counts = data.item_counts + 1
+    return (counts / counts[data.item_rows].mean()).astype(np.float32)

@@ -1,0 +1,86 @@
+"""What is known of a user or an item before any rating's value is read.
+
+A profile says who rated what and, for an item, which tags and features it has. Each builder
+returns a table X such that X Xᵀ is the ridge regression of any column on the profiles.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy.sparse as sp
+
+from jaxemf.data.dataset import Dataset
+from jaxemf.errors import SettingError, check_count
+from jaxemf.graphs import blocks
+from jaxemf.graphs.building import check_amount
+from jaxemf.graphs.graph import Graph, Stored
+from jaxemf.graphs.product import unit_rows
+from jaxemf.objectives.interest import interest
+from jaxemf.objectives.spectrum import Spectrum, spectrum
+
+_CELLS = 2**22  # of the table of descriptions, which every epoch reads
+_NARROWEST = 32
+_COUNT_WEIGHT = 0.3
+
+
+def user_profiles(data: Dataset, rank: int = 64, ridge: float = 2.0) -> Graph:
+    """Users × traits: which items a user rated, in `rank` dimensions, and how many."""
+    left, values, _ = _who_rated_what(data, rank)
+    return _regression(_traits(left * values, data.user_counts), ridge, "users")
+
+
+def item_profiles(data: Dataset, rank: int = 64, ridge: float = 2.0) -> Graph:
+    """Items × traits: who rated an item, in `rank` dimensions, how many, and its description.
+
+    For an item that nobody rated, the first two are estimated from the description.
+    """
+    _, values, right = _who_rated_what(data, rank)
+    traits, described = _traits(right * values, data.item_counts), descriptions(data)
+    if not described.nnz:
+        return _regression(traits, ridge, "items")
+    left, values, _ = spectrum(described, max(_NARROWEST, _CELLS // len(traits)), passes=2)
+    uses = data.tag_counts.sum(axis=1) + data.item_features.sum(axis=1)
+    content = np.hstack([left * values, _amounts(uses)])
+    rated = data.item_counts > 0
+    if (new := ~rated & (uses > 0)).any():
+        gram = content[rated].T @ content[rated] + np.eye(content.shape[1])
+        traits[new] = content[new] @ np.linalg.solve(gram, content[rated].T @ traits[rated])
+    return _regression(np.hstack([traits, content]), ridge, "items")
+
+
+def descriptions(data: Dataset) -> sp.csr_array:
+    """Items × the tags and features that two or more items share; each part has length 1."""
+    parts = []
+    for table in map(blocks.nonzero, (data.tag_counts.sqrt(), data.item_features)):
+        shared = np.bincount(table.indices, minlength=table.shape[1]) > 1
+        parts.append(unit_rows(table[:, shared]))
+    return sp.hstack(parts, format="csr", dtype=np.float32)
+
+
+def _who_rated_what(data: Dataset, rank: int) -> Spectrum:
+    rated = interest(data, contrast=0, user_damping=0.4, item_damping=0.4)
+    return spectrum(rated.matrix, check_count("rank", rank))
+
+
+def _traits(vectors: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    # A row that the leading components miss has no direction, only rounding errors.
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    directions = vectors / np.maximum(lengths, 1e-3 * lengths.max())
+    return np.hstack([directions, _amounts(counts)]) * (counts > 0)[:, None]
+
+
+def _amounts(counts: np.ndarray) -> np.ndarray:
+    """A constant and the standardized logarithm of each count, or zeros where it is 0."""
+    some, logs = counts > 0, np.log1p(counts)
+    logs = _COUNT_WEIGHT * (logs - logs[some].mean()) / max(logs[some].std(), 0.1)
+    return (np.column_stack([np.ones(len(logs)), logs]) * some[:, None]).astype(np.float32)
+
+
+def _regression(traits: np.ndarray, ridge: float, rows: str) -> Graph:
+    """X with X Xᵀ = F (FᵀF + ridge·I)⁻¹ Fᵀ, for the traits F."""
+    if not check_amount("ridge", ridge):
+        raise SettingError("the ridge of a profile must be above 0. Try 2.")
+    squares, turn = np.linalg.eigh((traits.T @ traits).astype(np.float64))
+    # The floor keeps X Xᵀ below the identity in float32, and so the loss above zero.
+    scale = np.sqrt(np.maximum(squares, 0) + max(ridge, 1e-5 * squares[-1]))
+    return Stored(traits @ (turn / scale).astype(np.float32), (rows, "traits"))

@@ -1,0 +1,70 @@
+"""Table terms as a quadratic bound that treats each row alone, so that SGD can carry them.
+
+Around x₀ the terms are replaced by g·(x − x₀) + (c/2)‖x − x₀‖² per row, with g their gradient and
+c their largest curvature there, neighbors' moves included. The bound has the terms' own gradient
+at x₀, so SGD settles where the whole loss does; and it lies above them, so rows may move at once.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxemf.objectives.arrays import Arrays, Params
+from jaxemf.solvers.contract import Cell, Solver
+from jaxemf.solvers.derivatives import divide, per_row, row_sums
+
+
+class Bound(NamedTuple):
+    """A row's share of the bound's gradient, for one rating, is pull + stiffness * x."""
+
+    value: jax.Array
+    params: Params  # with the rows that no rating reaches moved to the bound's minimum
+    pull: Params
+    stiffness: Params
+    probe: Params  # the direction of largest curvature: a power iteration, one step per epoch
+
+
+def _norms(table: jax.Array) -> jax.Array:
+    squares = row_sums(table * table)
+    return divide(squares, jnp.sqrt(jnp.maximum(squares, 1e-30)))
+
+
+def _unit(table: jax.Array) -> jax.Array:
+    return divide(table, per_row(_norms(table), table))
+
+
+def bound(solver: Solver, arrays: Arrays, params: Params, cell: Cell, probe: Params) -> Bound:
+    """The bound around `params`, from one gradient and one Hessian product."""
+    terms = jax.value_and_grad(lambda at: solver.formula.on_tables(at, arrays, cell.hyper))
+    (value, gradient), (_, bent) = jax.jvp(terms, (params,), (probe,))
+    gradient, bent = solver.trainable(gradient, cell), solver.trainable(bent, cell)
+    curvature = jax.tree.map(_norms, bent)
+    users, items = arrays.user_counts, arrays.item_counts
+    biases = (None, None) if params.user_bias is None else (users, items)
+    counts = Params(users, items, *biases, jax.tree.map(jnp.zeros_like, curvature.extras))
+
+    def settle(x: jax.Array, g: jax.Array, c: jax.Array, n: jax.Array) -> jax.Array:
+        return x - per_row(divide(n == 0, c), x) * g
+
+    def share(x: jax.Array, g: jax.Array, c: jax.Array, n: jax.Array) -> jax.Array:
+        return divide(g - per_row(c, x) * x, per_row(n, x))
+
+    def turn(old: jax.Array, new: jax.Array, c: jax.Array) -> jax.Array:
+        return jnp.where(per_row(c > 0, old), _unit(new), old)
+
+    return Bound(
+        value,
+        jax.tree.map(settle, params, gradient, curvature, counts),
+        jax.tree.map(share, params, gradient, curvature, counts),
+        jax.tree.map(divide, curvature, counts),
+        jax.tree.map(turn, probe, bent, curvature),
+    )
+
+
+def first_probe(solver: Solver, arrays: Arrays, params: Params, cell: Cell) -> Params:
+    """A few steps of the power iteration, so that the first bound holds too."""
+    start = jax.tree.map(_unit, solver.probe(params, cell))
+    return jax.lax.fori_loop(0, 3, lambda _, v: bound(solver, arrays, params, cell, v).probe, start)

@@ -1,0 +1,114 @@
+"""Full-batch descent: any optax optimizer, and plain gradient descent."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxemf.objectives.arrays import Params
+from jaxemf.objectives.start import reach
+from jaxemf.runtime import kernel
+from jaxemf.solvers.contract import Cell, Plan
+from jaxemf.solvers.derivatives import divide
+from jaxemf.solvers.full_batch import FullBatch
+
+
+class State(NamedTuple):
+    params: Params
+    optimizer: Any
+    rate: jax.Array  # scales the optimizer's updates
+
+
+@dataclasses.dataclass(frozen=True)
+class Optax(FullBatch):
+    """One epoch is one update of the user's optimizer, which brings its own step size."""
+
+    optimizer: Any = None
+    name: ClassVar[str] = "optax"
+    epochs: ClassVar[int] = 300
+
+    def transformation(self) -> Any:
+        """The optax optimizer."""
+        return self.optimizer
+
+    def default_rate(self, plan: Plan, params: Params, cell: Cell) -> Any:
+        """What scales the updates when no `learning_rate` is given."""
+        return 1.0
+
+    def init(self, plan: Plan, params: Params, cell: Cell) -> State:
+        return _init(self, plan, params, cell)
+
+    def step(self, plan: Plan, state: State, cell: Cell, remaining: Any) -> tuple[State, Any]:
+        return _step(self, plan, state, cell, remaining)
+
+    def params(self, plan: Plan, state: State) -> Params:
+        return state.params
+
+
+@dataclasses.dataclass(frozen=True)
+class Adam(Optax):
+    """Adam with a step that decays linearly: the default for a plain function."""
+
+    name: ClassVar[str] = "adam"
+    decays: ClassVar[bool] = True
+
+    def transformation(self) -> Any:
+        import optax
+
+        return optax.adam(1.0, eps_root=1e-16)  # the root's derivative must survive zero
+
+    def default_rate(self, plan: Plan, params: Params, cell: Cell) -> Any:
+        return 0.02 * jnp.sqrt(reach(plan.arrays, params.user_bias is not None))
+
+
+@dataclasses.dataclass(frozen=True)
+class GradientDescent(Optax):
+    """x ← x − learning_rate · ∇loss, the ETIMF paper's procedure."""
+
+    name: ClassVar[str] = "gradient_descent"
+    epochs: ClassVar[int] = 500
+
+    def transformation(self) -> Any:
+        import optax
+
+        return optax.sgd(1.0)
+
+    def default_rate(self, plan: Plan, params: Params, cell: Cell) -> Any:
+        """Half the stability bound at the start, 2 / (the Hessian's largest eigenvalue)."""
+        import optax
+
+        def iterate(direction: Params, _: None) -> tuple[Params, jax.Array]:
+            bent = jax.jvp(lambda at: self.evaluate(plan, at, cell)[1], (params,), (direction,))[1]
+            size = optax.tree.norm(bent)
+            return optax.tree.scale(divide(1, size), bent), size
+
+        return divide(1, jax.lax.scan(iterate, self.probe(params, cell), length=20)[1][-1])
+
+
+@kernel(static_argnums=0)
+def _init(solver: Optax, plan: Plan, params: Params, cell: Cell) -> State:
+    rate = cell.learning_rate
+    rate = solver.default_rate(plan, params, cell) if rate is None else rate
+    state = State(params, solver.transformation().init(params), rate)
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
+
+
+@kernel(static_argnums=0)
+def _step(solver: Optax, plan: Plan, state: State, cell: Cell, remaining: Any) -> Any:
+    import optax
+
+    loss, gradient = solver.evaluate(plan, state.params, cell)
+    updates, optimizer = optax.with_extra_args_support(solver.transformation()).update(
+        gradient,
+        state.optimizer,
+        state.params,
+        value=loss,
+        grad=gradient,
+        value_fn=lambda at: solver.evaluate(plan, at, cell)[0],  # for line searches
+    )
+    rate = state.rate * (remaining if solver.decays else 1)
+    params = optax.tree.add_scale(state.params, rate, solver.trainable(updates, cell))
+    return State(params, optimizer, state.rate), loss

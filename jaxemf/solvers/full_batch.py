@@ -1,0 +1,78 @@
+"""The whole loss and its gradient, tile by tile, for solvers that step once per pass."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding
+
+from jaxemf.objectives.arrays import Arrays, Params
+from jaxemf.solvers import derivatives as d
+from jaxemf.solvers import ring
+from jaxemf.solvers.contract import Cell, Plan, Solver, slim
+from jaxemf.solvers.layout import Tile, tiles
+
+
+@dataclasses.dataclass(frozen=True)
+class FullBatch(Solver):
+    """Unlike `jax.grad` of the loss, this never holds a vector per rating."""
+
+    def plan(self, arrays: Arrays) -> Plan:
+        if not self.formula.pair_terms:
+            return Plan(slim(arrays) if self.mesh else jax.device_put(slim(arrays)), None, None)
+        layout, graphs = arrays.layout, self.formula.pair_graphs
+        every = tiles(arrays, graphs)
+        own, other = (
+            side.rows.astype(np.uint32) for side in layout.orient(layout.users, layout.items)
+        )
+        every = every._replace(owners=own.take(every.owners), others=other.take(every.others))
+        if self.mesh:
+            spare = -len(every.sizes) % self.mesh.size
+            every = jax.tree.map(
+                lambda table: np.pad(table, [(0, spare)] + [(0, 0)] * (table.ndim - 1)), every
+            )
+        where = NamedSharding(self.mesh, ring.SPLIT) if self.mesh else None
+        return Plan(slim(arrays), d.sample(arrays, graphs), jax.device_put(every, where))
+
+    def evaluate(self, plan: Plan, params: Params, cell: Cell) -> tuple[jax.Array, Params]:
+        """The loss and its gradient. Whatever a caller leaves unused is compiled away."""
+        formula, arrays = self.formula, plan.arrays
+        value, gradient = jax.value_and_grad(formula.on_tables)(params, arrays, cell.hyper)
+        if formula.pair_terms:
+            scored, pull = jax.vjp(
+                lambda at: at.replace(users=formula.user_vectors(at.users, arrays.graphs)), params
+            )
+            shared = d.sides(scored), arrays.replace(graphs={}), cell.hyper
+            if self.mesh:
+                pairs, slopes = ring.total(self._over_tiles, self.mesh, plan.tiles, shared)
+            else:
+                pairs, slopes = self._over_tiles(plan.tiles, shared)
+            still = jax.tree.map(jnp.zeros_like, params)
+            value += pairs
+            gradient = jax.tree.map(jnp.add, gradient, *pull(d.with_sides(still, *slopes)))
+        return value, self.trainable(gradient, cell)
+
+    def _over_tiles(self, tiles: Tile, shared: Any) -> tuple[jax.Array, Any]:
+        sides, arrays, hyper = shared
+        layout = arrays.layout
+        tables, trim = jax.vjp(lambda s: layout.orient(*jax.tree.map(d.widen, s)), sides)
+        counts = layout.orient(arrays.user_counts, arrays.item_counts)
+
+        def add(totals: Any, tile: Tile) -> tuple[Any, jax.Array]:
+            index = tile.owners, tile.others
+            rows: Any = tuple(map(d.gather, tables, index))
+            loss, slopes = d.tile_gradients(
+                self.formula, hyper, tile, rows, counts, arrays.mean, layout.by_item
+            )
+            return tuple(map(_scatter, totals, index, slopes)), loss
+
+        totals, losses = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, tables), tiles)
+        return losses.sum(), trim(totals)[0]
+
+
+def _scatter(totals: d.Side, index: jax.Array, parts: d.Side) -> d.Side:
+    return jax.tree.map(lambda total, part: total.at[index].add(part, **d.IN_BOUNDS), totals, parts)

@@ -1,0 +1,184 @@
+"""The order in which solvers visit the ratings. It depends on the data alone.
+
+Users and items are each dealt into B blocks of equal load. One side, the owners, has each row's
+ratings in a block cut into chunks, and a tile is a stack of chunks: the owner's vector is read
+once per chunk, and a tile stays in cache. All tiles have one shape, so one program serves them.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import scipy.sparse as sp
+
+from jaxemf import runtime
+from jaxemf.objectives.arrays import Arrays
+
+_STATIC = {"static": True}
+_WIDTHS = (1, 2, 4, 8)
+_CHUNK_COST = 1.5  # of moving an owner's row, in ratings
+_CACHE_TILE = 512  # ratings
+_LEAST_STEPS = 64  # per epoch, so that small data converge too
+
+
+class Dealt(NamedTuple):
+    """One side's rows, dealt into blocks of equal size that are stored end to end."""
+
+    rows: Any  # the row at each position; padding repeats row 0
+    positions: Any  # the position of each row
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """Chunks of ratings, indexed [owners' block, others' block, tile, chunk].
+
+    Attributes:
+        order: the ratings, sorted so that each chunk is a run.
+        starts, sizes: each chunk's run in `order`.
+        owners: the position of each chunk's owner.
+        by_item: whether the owners are the items.
+    """
+
+    order: Any
+    starts: Any
+    sizes: Any
+    owners: Any
+    users: Dealt
+    items: Dealt
+    width: int = dataclasses.field(metadata=_STATIC)
+    by_item: bool = dataclasses.field(metadata=_STATIC)
+
+    def orient(self, users: Any, items: Any) -> tuple[Any, Any]:
+        """(users, items) as (owners, others), and back."""
+        return (items, users) if self.by_item else (users, items)
+
+
+class Tile(NamedTuple):
+    """Chunks of ratings; any leading axes count tiles. Slots from `sizes` on are padding."""
+
+    owners: Any  # [chunks]
+    sizes: Any  # [chunks]
+    others: Any  # [chunks, width]
+    ratings: Any  # [chunks, width]
+    graphs: dict[str, Any]  # each [chunks, width]
+
+
+def block_count(ratings: int, devices: int = 1) -> int:
+    """B: more blocks let more cores work, and cost padding. A mesh needs one for each device."""
+    blocks = 2 ** sum(ratings >= size for size in (20_000, 400_000, 4_000_000, 40_000_000))
+    return blocks if blocks % devices == 0 else devices
+
+
+def partner(group: int, turn: int, groups: int) -> int:
+    """The others' group that owners' `group` works on in this turn.
+
+    With XOR, merging neighboring blocks into groups keeps the order in which each row meets its
+    ratings, so the result is the same for any power of two of threads or devices.
+    """
+    return group ^ turn if groups.bit_count() == 1 else (group + turn) % groups
+
+
+def _deal(counts: np.ndarray, blocks: int) -> Dealt:
+    """Deal rows from the busiest down, back and forth, so that blocks get equal loads."""
+    size = -(-len(counts) // blocks)
+    lap, seat = np.divmod(np.arange(len(counts), dtype=np.int32), blocks)
+    positions = np.empty(len(counts), np.int32)
+    positions[np.argsort(-counts, kind="stable")] = (
+        np.where(lap % 2, blocks - 1 - seat, seat) * size + lap
+    )
+    rows = np.zeros(blocks * size, np.int32)
+    rows[positions] = np.arange(len(counts))
+    return Dealt(rows, positions)
+
+
+def _cost(counts: np.ndarray, blocks: int, width: int) -> float:
+    """About what an epoch costs, in ratings, if these rows own chunks of this width."""
+    runs = np.minimum(counts, blocks)
+    chunks = np.maximum(runs, (counts + runs * (width - 1) / 2) / width).sum()
+    return chunks * (width + _CHUNK_COST)
+
+
+def lay_out(arrays: Arrays, devices: int = 1) -> Layout:
+    """Plan the tiles of host `arrays`, in time and memory that follow the number of ratings."""
+    blocks = block_count(len(arrays.ratings), devices)
+    counts = arrays.user_counts, arrays.item_counts
+    _, by_item, width = min((_cost(counts[s], blocks, w), s, w) for s in (0, 1) for w in _WIDTHS)
+    dealt = [_deal(side, blocks) for side in counts]
+    (own, own_rows), (other, other_rows) = [
+        (dealt[side], (arrays.users, arrays.items)[side]) for side in (by_item, 1 - by_item)
+    ]
+    order, bounds = _sort(own, own_rows, other, other_rows, blocks)
+
+    chunks = -(-np.diff(bounds) // width).reshape(blocks, -1, blocks)
+    most = int(chunks.sum(1).max())
+    if runtime.on_cpu():
+        height = int(np.clip(most * blocks**2 // _LEAST_STEPS, 1, _CACHE_TILE // width))
+    else:  # few, large steps
+        height = -(-most * blocks // _LEAST_STEPS)
+    steps = -(-most // height)
+    # A row's chunks go to different tiles, whose order is then shuffled.
+    turn = np.random.default_rng(0).permutation(steps)
+    places = (turn[None] * height + np.arange(height)[:, None]).ravel()
+    starts, sizes, owners = np.zeros((3, blocks, blocks, steps * height), np.int32)
+    for a, b in np.ndindex(blocks, blocks):
+        count = chunks[a, :, b]
+        owner = np.repeat(np.arange(len(count)) + a * len(count), count)
+        nth = np.arange(len(owner)) - np.repeat(np.cumsum(count) - count, count)
+        start, where = bounds[owner * blocks + b] + nth * width, places[: len(owner)]
+        starts[a, b, where], owners[a, b, where] = start, owner
+        sizes[a, b, where] = np.minimum(bounds[owner * blocks + b + 1] - start, width)
+    tiled = (table.reshape(blocks, blocks, steps, height) for table in (starts, sizes, owners))
+    return Layout(order, *tiled, *dealt, width=width, by_item=bool(by_item))
+
+
+def _sort(
+    own: Dealt, own_rows: np.ndarray, other: Dealt, other_rows: np.ndarray, blocks: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ratings by owner and then other, and where each (owner, others' block) run begins."""
+    columns = other.positions.take(other_rows)
+    runs = (own.positions * blocks).take(own_rows) + columns // (len(other.rows) // blocks)
+    shape = len(other.rows), len(own.rows) * blocks
+    cells = sp.coo_array((np.arange(len(runs), dtype=np.int32), (columns, runs)), shape=shape)
+    cells.has_canonical_format = True  # pairs are distinct, so two counting sorts suffice
+    by_run = cells.tocsr().tocsc()
+    return by_run.data, by_run.indptr
+
+
+def tiles(
+    arrays: Arrays, graphs: list[str], groups: int = 1, group: int = 0, turn: int = 0
+) -> Tile:
+    """The tiles that one of `groups` workers visits in one turn, indexed within its groups.
+
+    Works on NumPy and on traced arrays alike.
+    """
+    layout: Layout = arrays.layout
+    size = layout.starts.shape[0] // groups
+    rounds = range(size)
+    own = np.array([[group * size + a for a in rounds] for _ in rounds])
+    other = np.array([[partner(a, shift, size) for a in rounds] for shift in rounds])
+    other += partner(group, turn, groups) * size
+
+    def pick(table: Any) -> Any:
+        picked = table[own, other]
+        if runtime.on_cpu():
+            return picked.reshape(-1, table.shape[-1])
+        # The blocks of a round share no row, so an accelerator takes them in one step.
+        return picked.swapaxes(1, 2).reshape(-1, size * table.shape[-1])
+
+    starts = pick(layout.starts)[..., None]
+    slots = layout.order.take(starts + np.arange(layout.width)[None, None], mode="clip")
+    own_side, other_side = layout.orient(layout.users, layout.items)
+    other_rows = layout.orient(arrays.users, arrays.items)[1].take(slots)
+    return Tile(
+        owners=(pick(layout.owners) % (len(own_side.rows) // groups)).astype(np.uint32),
+        sizes=pick(layout.sizes),
+        others=(other_side.positions % (len(other_side.rows) // groups))
+        .astype(np.uint32)
+        .take(other_rows),
+        ratings=arrays.ratings.take(slots),
+        graphs={name: arrays.graphs[name].take(slots) for name in graphs},
+    )

@@ -1,0 +1,138 @@
+"""Choosing a solver for each stage, and the pure trainer."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxemf.errors import SettingError, check_count, check_names
+from jaxemf.objectives.arrays import Arrays, Hyper, Params
+from jaxemf.objectives.objective import Loss, Objective, as_objective, check_shapes
+from jaxemf.objectives.start import clear_unrated, mask_rank
+from jaxemf.runtime import kernel
+from jaxemf.solvers.contract import Cell, Solver
+from jaxemf.solvers.descent import Adam, GradientDescent, Optax
+from jaxemf.solvers.newton import Newton
+from jaxemf.solvers.sgd import SGD, ConstantSGD
+
+SOLVERS: dict[str, Any] = {
+    solver.name: solver for solver in (SGD, Newton, Adam, ConstantSGD, GradientDescent)
+}
+
+
+class Stage(NamedTuple):
+    """One stage of a run, with every choice made."""
+
+    objective: Objective
+    solver: Solver
+    epochs: int
+    hyper: dict[str, Any]
+    learning_rate: Any
+
+
+def choose_stages(
+    objective: Objective,
+    biased: bool,
+    hyper: Hyper | None,
+    solver: Any,
+    epochs: int | None,
+    learning_rate: Any,
+) -> list[Stage]:
+    """Fill in the defaults. `epochs` is the last stage's; "name.epochs" in `hyper` an earlier's."""
+    hyper = dict(hyper or {})
+    lengths = [hyper.pop(f"{stage.name}.epochs", None) for stage in objective.earlier] + [epochs]
+    stages = []
+    for stage, length, values in zip(
+        objective.stages, lengths, objective.resolve(hyper), strict=True
+    ):
+        last = len(stages) == len(objective.earlier)
+        yours = last or bool(stage.formula.pair_terms)  # a fit of side data keeps its own solver
+        chosen = _solver(stage, biased, solver if yours else None)
+        if length is None:
+            length = chosen.epochs if stage.epochs is None else stage.epochs
+        name = "epochs" if last else f"{stage.name}.epochs"
+        length = check_count(name, length, least=int(last))
+        stages.append(Stage(stage, chosen, length, values, learning_rate if yours else None))
+    if learning_rate is not None and type(stages[-1].solver) in (Newton, Optax):
+        raise SettingError(
+            f"the {stages[-1].solver.name} solver takes no learning_rate. Leave it out, pass "
+            "solver='sgd', or set it in your optax optimizer."
+        )
+    return stages
+
+
+def _solver(stage: Objective, biased: bool, solver: Any) -> Solver:
+    formula = stage.formula.with_biases(biased)
+    if hasattr(solver, "init") and hasattr(solver, "update"):
+        return Optax(formula, optimizer=solver)
+    check_names("solver", [solver or stage.solver], SOLVERS)
+    kind = SOLVERS[solver or stage.solver]
+    if issubclass(kind, SGD) and not formula.pair_terms:
+        if solver:
+            raise SettingError(
+                f"solver {solver!r} samples pair terms, and {stage.name} has none. Write it with "
+                "terms.pair, or pass solver='adam', 'newton' or an optax optimizer."
+            )
+        kind = Newton
+    return kind(formula)
+
+
+@kernel(static_argnums=(0, 1))
+def _run(
+    solver: Solver, later: bool, arrays: Arrays, params: Params, cell: Cell, remaining: jax.Array
+) -> Params:
+    params = mask_rank(params, cell.rank)
+    if later:
+        params = clear_unrated(solver.formula, params, arrays)
+    plan = solver.plan(arrays)
+    # Under jax.grad, keep one state per epoch rather than one per tile.
+    epoch = jax.checkpoint(lambda state, left: solver.step(plan, state, cell, left))
+    return solver.params(plan, jax.lax.scan(epoch, solver.init(plan, params, cell), remaining)[0])
+
+
+def optimize(
+    loss: Loss,
+    params: Params,
+    arrays: Arrays,
+    hyper: Hyper | None = None,
+    *,
+    epochs: int | None = None,
+    solver: Any = None,
+    learning_rate: Any = None,
+    rank: Any = None,
+) -> Params:
+    """Minimize `loss` from `params`, through all its stages. Pure: jit, vmap or differentiate it.
+
+    `params`, `hyper`, `learning_rate` and `rank` may be traced. Nothing is checked for
+    divergence, and the run cannot be interrupted; `train` adds both.
+
+    Args:
+        arrays: from `prepare`.
+        epochs, solver, learning_rate: as for `train`.
+        rank: use only this many columns of the tables, and keep the others at zero.
+    """
+    objective = as_objective(loss)
+    biased = params.user_bias is not None
+    stages = choose_stages(objective, biased, hyper, solver, epochs, learning_rate)
+    for index, stage in enumerate(stages):
+        own = stage.objective.own_arrays(arrays)
+        check_shapes(params, own)
+        if stage.solver.formula.pair_terms and own.layout is None:
+            raise SettingError(f"these arrays were not prepared for {objective.name}. Do so first.")
+        cell = Cell(
+            stage.hyper, params.users.shape[1] if rank is None else rank, stage.learning_rate
+        )
+        remaining = 1 - jnp.arange(stage.epochs) / max(stage.epochs, 1)
+        params = _run(stage.solver, index > 0, own, params, cell, remaining)
+    return params
+
+
+def spread(stage: Stage, arrays: Arrays, mesh: Any, cores: int) -> Stage:
+    """`stage`, with its solver set to use a mesh, or as many of `cores` as the blocks allow."""
+    threads = 1
+    if mesh is None and isinstance(stage.solver, SGD):
+        threads = min(len(arrays.layout.starts), 2 ** (cores.bit_length() - 1))
+    return stage._replace(solver=dataclasses.replace(stage.solver, mesh=mesh, threads=threads))

@@ -1,0 +1,138 @@
+"""From a Dataset to the integer arrays and graph values that a loss reads."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxemf.data.dataset import Dataset
+from jaxemf.errors import DataError, SettingError, check_names
+from jaxemf.graphs import BUILDERS, Graph, GraphSet
+from jaxemf.objectives.arrays import Arrays
+from jaxemf.objectives.objective import Loss, Objective, as_objective
+from jaxemf.solvers.layout import lay_out
+
+_BIPARTITE = ("users", "items")
+
+
+def prepare(
+    loss: Loss,
+    data: Dataset,
+    *,
+    normalize: bool = True,
+    biases: bool = False,
+    graphs: Mapping[str, Any] | None = None,
+) -> Arrays:
+    """The arrays on which `loss(params, arrays, hyper)` and `optimize` work.
+
+    Args:
+        normalize: map ratings to [0, 1] by `data.scale`, and counts by their logarithm.
+        biases: have `initialize` start biases too.
+        graphs: by name: a dict of settings, a builder, or a built graph. A plain function gets
+            each of these, and a users × items graph as one value per rating.
+    """
+    objective = as_objective(loss)
+    chosen = choose_graphs(objective, data, graphs)
+    extra = list(graphs or ())
+    return jax.device_put(host_arrays(objective, data, chosen, normalize, biases, extra))
+
+
+def choose_graphs(objective: Objective, data: Dataset, graphs: Any) -> GraphSet:
+    """Check the data and the names of the graphs; nothing is built yet."""
+    if not isinstance(data, Dataset):
+        raise DataError(
+            f"expected a Dataset, not a {type(data).__name__}. Build one with "
+            "Dataset.from_frames or Dataset.from_files."
+        )
+    if not len(data):
+        raise DataError("there are no ratings to train on. Check the filters and the split.")
+    if graphs is not None and not isinstance(graphs, Mapping):
+        raise SettingError(f"graphs maps names to settings, builders or graphs, not {graphs!r}.")
+    if not objective.plain:
+        own = [name for stage in objective.stages for name in stage.builders]
+        check_names("graph", graphs or (), {*BUILDERS, *own})
+    return GraphSet(data, graphs)
+
+
+def rating_scale(data: Dataset, normalize: bool) -> tuple[float, float]:
+    """(offset, span) such that a raw rating is offset + span * what the loss sees."""
+    low, high = data.scale
+    return (low, high - low or 1.0) if normalize and data.feedback == "ratings" else (0.0, 1.0)
+
+
+def targets(ratings: np.ndarray, data: Dataset, normalize: bool) -> np.ndarray:
+    """Raw ratings on the scale that a loss trained on `data` sees."""
+    ratings = ratings.astype(jax.dtypes.canonicalize_dtype(float), copy=False)
+    if normalize and data.feedback == "counts":  # they span orders of magnitude
+        return np.log1p(ratings) / (float(np.log1p(data.scale[1])) or 1.0)
+    offset, span = rating_scale(data, normalize)
+    return (ratings - offset) / span
+
+
+def rated_pairs(users: Any, items: Any, ratings: Any, counts: tuple[Any, Any]) -> Arrays:
+    """Arrays without graphs or a layout."""
+    return Arrays(
+        users.astype(np.int32, copy=False),
+        items.astype(np.int32, copy=False),
+        ratings,
+        *(side.astype(ratings.dtype) for side in counts),
+        mean=ratings.mean(dtype=np.float64).astype(ratings.dtype),
+        lowest=ratings.min(),
+        highest=ratings.max(),
+    )
+
+
+def host_arrays(
+    objective: Objective,
+    data: Dataset,
+    graphs: GraphSet,
+    normalize: bool,
+    biases: bool,
+    extra: list[str],
+    devices: int = 1,
+) -> Arrays:
+    """`prepare`, with one entry per rating left on the host. A plain function gets `extra` too."""
+    counts = data.user_counts, data.item_counts
+    ratings = targets(data.ratings, data, normalize)
+    parts = {None: rated_pairs(data.user_rows, data.item_rows, ratings, counts)}
+    for stage in objective.stages:
+        if stage.pairs not in parts:
+            parts[stage.pairs] = _cells(graphs.get(stage.pairs, stage.builders.get(stage.pairs)))
+        arrays = parts[stage.pairs].replace(biases=biases)
+        per_pair = stage.formula.pair_graphs
+        whole = {name for term in stage.formula.table_terms for name, _ in term.graphs}
+        whole |= stage.graphs.keys() - {stage.pairs}
+        if both := whole.intersection(per_pair):
+            raise SettingError(
+                f"a pair term reads the graph {min(both)!r} per rating and a table term reads it "
+                "whole. Give it another name in one of them."
+            )
+        for name in {*per_pair, *whole, *(extra if stage.plain else ())}:
+            graph = graphs.get(name, stage.builders.get(name))
+            if name in per_pair and graph.shape != data.shape:
+                raise SettingError(
+                    f"a pair term reads users × items graphs, and {name!r} is {graph}. Read it in "
+                    "a table term instead."
+                )
+            if name in per_pair or (name not in whole and graph.axes == _BIPARTITE):
+                arrays.graphs[name] = graph.at(arrays.users, arrays.items).astype(ratings.dtype)
+            else:
+                arrays.graphs[name] = graph.operand()
+        if arrays.layout is None and stage.formula.pair_terms:
+            arrays = arrays.replace(layout=lay_out(arrays, devices))
+        parts[stage.pairs] = arrays
+    return parts.pop(None).replace(cells=parts, biases=biases)
+
+
+def _cells(graph: Graph) -> Arrays:
+    """A graph's non-zero cells, divided by their maximum, as if they were ratings."""
+    cells = graph.sparse()
+    if not cells.nnz:
+        raise DataError(f"{graph} has no cell above its theta to fit. Lower theta.")
+    counts = np.diff(cells.indptr), np.bincount(cells.indices, minlength=cells.shape[1])
+    users = np.repeat(np.arange(cells.shape[0], dtype=np.int32), counts[0])
+    values = cells.data.astype(jax.dtypes.canonicalize_dtype(float), copy=False)
+    return rated_pairs(users, cells.indices, values / np.abs(values).max(), counts)

@@ -1,0 +1,247 @@
+"""Tiled, stratified stochastic gradient descent.
+
+Workers hold disjoint groups of users and of items, so no update is lost and every run gives the
+same result. Table terms are replaced once per epoch by a bound that treats each row alone (see
+`bounds.py`), and each of a row's ratings carries an equal share of it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxemf import runtime
+from jaxemf.objectives.arrays import Arrays, Hyper, Params
+from jaxemf.objectives.start import reach
+from jaxemf.runtime import kernel
+from jaxemf.solvers import bounds, ring
+from jaxemf.solvers import derivatives as d
+from jaxemf.solvers.contract import Cell, Plan, Solver, slim
+from jaxemf.solvers.derivatives import Side
+from jaxemf.solvers.layout import Tile, partner, tiles
+
+_MOST_AT_ONCE = 8  # ratings of one row whose full steps may add up within a tile
+
+
+class Rows(NamedTuple):
+    """A group of one side's rows, in the layout's order, with all that updating them takes."""
+
+    values: Side
+    steps: Side
+    counts: jax.Array
+    pull: Side | None = None  # the table terms' gradient, per rating, is pull + stiffness * value
+    stiffness: Side | None = None
+
+
+class State(NamedTuple):
+    groups: tuple[tuple[Rows, Rows], ...]  # (owners, others) for each thread
+    shell: Params  # the extras, and empty tables of the true width
+    probe: Params | None
+
+
+@dataclasses.dataclass(frozen=True)
+class SGD(Solver):
+    """Steps shrink with a row's number of ratings, and decay linearly to zero."""
+
+    name: ClassVar[str] = "sgd"
+    epochs: ClassVar[int] = 30
+    decays: ClassVar[bool] = True
+
+    def plan(self, arrays: Arrays) -> Plan:
+        graphs, turns = self.formula.pair_graphs, range(self.threads)
+
+        def arrange(group: int) -> list[Tile]:
+            return [jax.device_put(tiles(arrays, graphs, self.threads, group, t)) for t in turns]
+
+        arranged = (
+            ring.shard_tiles(arrays, graphs, self.mesh)
+            if self.mesh
+            else runtime.parallel(arrange, turns)
+        )
+        blocks, _, steps, _ = arrays.layout.starts.shape
+        return Plan(slim(arrays), d.sample(arrays, graphs), arranged, blocks * steps)
+
+    def init(self, plan: Plan, params: Params, cell: Cell) -> State:
+        return _init(self, dataclasses.replace(plan, tiles=None), params, cell)
+
+    def step(self, plan: Plan, state: State, cell: Cell, remaining: Any) -> tuple[State, Any]:
+        graphs = plan.arrays.graphs if self.formula.transform else {}
+        shared = cell.hyper, plan.arrays.mean, graphs, remaining if self.decays else 1.0
+        by_item = plan.arrays.layout.by_item
+        if self.mesh:
+            rows, loss = _around_ring(self, by_item, state.groups[0], plan.tiles, shared)
+            state = state._replace(groups=(rows,))
+        else:
+            owners, others = (list(side) for side in zip(*state.groups, strict=True))
+
+            def work(group: int, turn: int) -> Any:
+                far = partner(group, turn, self.threads)
+                rows, own_tiles = (owners[group], others[far]), plan.tiles[group][turn]
+                (owners[group], others[far]), loss = _visit(self, by_item, rows, own_tiles, shared)
+                return loss if self.threads == 1 else float(loss)
+
+            groups = range(self.threads)
+            losses = [runtime.parallel(work, groups, [turn] * self.threads) for turn in groups]
+            state = state._replace(groups=tuple(zip(owners, others, strict=True)))
+            loss = sum(part for turn in losses for part in turn) if groups[1:] else losses[0][0]
+        if self.formula.table_terms:
+            return _rebound(self, plan.arrays, state, cell, loss)
+        return state, loss
+
+    def params(self, plan: Plan, state: State) -> Params:
+        return _params(self, plan.arrays.layout, state)
+
+    def pack(self, state: State) -> State:
+        joined = jax.tree.map(lambda *parts: jnp.concatenate(parts), *state.groups)
+        return state._replace(groups=(joined,))
+
+    def unpack(self, state: State) -> State:
+        (rows,) = state.groups
+        if self.mesh:
+            return state._replace(groups=(ring.shard_rows(rows, self.mesh),))
+
+        def group(index: int) -> Any:
+            return jax.tree.map(lambda table: jnp.split(table, self.threads)[index], rows)
+
+        return state._replace(groups=tuple(group(index) for index in range(self.threads)))
+
+
+@dataclasses.dataclass(frozen=True)
+class ConstantSGD(SGD):
+    """The papers' procedure: one step size for every row and every epoch."""
+
+    name: ClassVar[str] = "constant_sgd"
+    decays: ClassVar[bool] = False
+
+
+def _step_sizes(solver: SGD, plan: Plan, params: Params, cell: Cell) -> Sequence[Side]:
+    """Each row's step. The default is a tenth of the one that would fit a rating at once."""
+    arrays, biased, some = plan.arrays, params.user_bias is not None, plan.sample
+    assert some is not None
+    norm = reach(arrays, biased) * (0.6 if biased else 1)
+    for vectors in d.partners(solver.formula, params, some):
+        norm = jnp.maximum(norm, (vectors**2).sum(1).mean())
+    rate = cell.learning_rate
+    if rate is None:
+        bend = d.curvature(solver.formula, solver.formula.pairs(params, some), cell.hyper)
+        sharpest = (bend.fit * norm + bend.ridge).max()
+        rate = 0.1 / jnp.where(sharpest > 0, sharpest, 1)
+
+    def side(counts: jax.Array, factors: str, bias: str) -> Side:
+        # A row that fills a tile would take many steps from one stale gradient.
+        step = rate * jnp.minimum(1, _MOST_AT_ONCE * plan.visits / jnp.maximum(counts, 1))
+        bias_step = step
+        if solver.decays:
+            step /= jnp.sqrt(1 + 0.001 * counts)
+            bias_step = step * norm / 2  # a bias meets 1 where factors meet a vector of this norm
+        shrinking = cell.hyper["bias_ridge"] * _MOST_AT_ONCE / jnp.maximum(counts, _MOST_AT_ONCE)
+        bias_step /= 1 + bias_step * shrinking
+        frozen = solver.formula.frozen
+        return Side(step * (factors not in frozen), bias_step * (bias not in frozen))
+
+    users = side(arrays.user_counts, "users", "user_bias")
+    items = side(arrays.item_counts, "items", "item_bias")
+    return [steps if biased else steps._replace(bias=None) for steps in (users, items)]
+
+
+def _arrange(solver: SGD, layout: Any, per_side: Sequence[Any]) -> tuple[Any, Any]:
+    """Tables for (users, items) in the layout's order and width, as (owners, others)."""
+    dealt = d.gather(per_side[0], layout.users.rows), d.gather(per_side[1], layout.items.rows)
+    return layout.orient(*(dealt if solver.formula.transform else jax.tree.map(d.widen, dealt)))
+
+
+@kernel(static_argnums=0)
+def _init(solver: SGD, plan: Plan, params: Params, cell: Cell) -> State:
+    arrays = plan.arrays
+    counts = arrays.user_counts, arrays.item_counts
+    rows = list(map(Rows, d.sides(params), _step_sizes(solver, plan, params, cell), counts))
+    shell = Params(params.users[:0], params.items[:0], extras=params.extras)
+    state = State((_arrange(solver, arrays.layout, rows),), shell, None)
+    if not solver.formula.table_terms:
+        return solver.unpack(state)
+    probe = bounds.first_probe(solver, arrays, params, cell)
+    return _bound(solver, arrays, state._replace(probe=probe), params, cell)[0]
+
+
+@kernel(static_argnums=0)
+def _params(solver: SGD, layout: Any, state: State) -> Params:
+    users, items = layout.orient(*solver.pack(state).groups[0])
+    dealt = (users, layout.users), (items, layout.items)
+    tables = [d.gather(rows.values, side.positions) for rows, side in dealt]
+    width = state.shell.users.shape[1]
+    params = d.with_sides(state.shell, *(t._replace(factors=t.factors[:, :width]) for t in tables))
+    return ring.replicate(params, solver.mesh)
+
+
+def _bound(solver: SGD, arrays: Arrays, state: State, params: Params, cell: Cell) -> Any:
+    """Bound the table terms around `params`; `state` has one group."""
+    bound = bounds.bound(solver, arrays, params, cell, state.probe)
+    fields = bound.params, bound.pull, bound.stiffness
+    moved = _arrange(solver, arrays.layout, list(zip(*map(d.sides, fields), strict=True)))
+    rows = tuple(
+        old._replace(values=values, pull=pull, stiffness=stiffness)
+        for old, (values, pull, stiffness) in zip(state.groups[0], moved, strict=True)
+    )
+    shell = state.shell.replace(extras=bound.params.extras)
+    return solver.unpack(State((rows,), shell, bound.probe)), bound.value  # type: ignore[arg-type]
+
+
+@kernel(static_argnums=0)
+def _rebound(solver: SGD, arrays: Arrays, state: State, cell: Cell, loss: Any) -> Any:
+    params = _params(solver, arrays.layout, state)
+    state, value = _bound(solver, arrays, solver.pack(state), params, cell)
+    return state, loss + value
+
+
+def _update(rows: Rows, index: Any, times: Any, values: Side, gradient: Side, decay: Any) -> Rows:
+    """Step the rows at `index`, each of which holds `times` ratings here."""
+
+    def move(table: Any, value: Any, slope: Any, step: Any, *bound: Any) -> jax.Array:
+        step = step * decay
+        if bound:
+            pull, stiffness = bound
+            slope += d.per_row(times, value) * (pull + d.per_row(stiffness, value) * value)
+            step /= 1 + step * stiffness * _MOST_AT_ONCE
+        return table.at[index].add(-d.per_row(step, slope) * slope, **d.IN_BOUNDS)
+
+    known = (rows.steps,) if rows.pull is None else (rows.steps, rows.pull, rows.stiffness)
+    moved = jax.tree.map(move, rows.values, values, gradient, *d.gather(known, index))
+    return rows._replace(values=moved)
+
+
+@kernel(static_argnums=(0, 1), donate_argnums=2)
+def _visit(
+    solver: SGD, by_item: bool, rows: Any, tiles: Tile, shared: tuple[Hyper, Any, Any, Any]
+) -> tuple[tuple[Rows, Rows], jax.Array]:
+    """One pass over tiles whose rows all lie in this group of owners and this group of others."""
+    hyper, mean, graphs, decay = shared
+
+    def scored(values: tuple[Side, Side]) -> tuple[Side, Side]:
+        users = values[by_item]
+        users = users._replace(factors=solver.formula.user_vectors(users.factors, graphs))
+        return (values[0], users) if by_item else (users, values[1])
+
+    def step(rows: tuple[Rows, Rows], tile: Tile) -> tuple[tuple[Rows, Rows], jax.Array]:
+        own, other = rows
+        values = d.gather(own.values, tile.owners), d.gather(other.values, tile.others)
+        vectors, pull = jax.vjp(scored, values)
+        counts = own.counts, other.counts
+        loss, slopes = d.tile_gradients(solver.formula, hyper, tile, vectors, counts, mean, by_item)
+        (slopes,) = pull(slopes)
+        own = _update(own, tile.owners, tile.sizes, values[0], slopes[0], decay)
+        return (own, _update(other, tile.others, d.live(tile), values[1], slopes[1], decay)), loss
+
+    rows, losses = jax.lax.scan(step, rows, tiles)
+    return rows, losses.sum()
+
+
+@kernel(static_argnums=(0, 1), donate_argnums=2)
+def _around_ring(solver: SGD, by_item: bool, rows: Any, tiles: Tile, shared: Any) -> Any:
+    assert solver.mesh is not None
+    return ring.rotate(
+        lambda *args: _visit(solver, by_item, *args), solver.mesh, rows, tiles, shared
+    )

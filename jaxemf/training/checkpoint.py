@@ -1,0 +1,48 @@
+"""Unfinished work on disk, which only the very same job may pick up."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxemf.errors import SettingError
+from jaxemf.serving import archive
+
+
+class Checkpoint:
+    """A file of notes (JSON values) and arrays. Under `jax.distributed`, process 0 writes it.
+
+    Args:
+        settings, arrays: what makes this job itself: JSON values, and a pytree of arrays.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], kind: str, settings: Any, arrays: Any) -> None:
+        self.path, self.kind = archive.check_destination(path), kind
+        digest = hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode())
+        for table in jax.tree.leaves(arrays):
+            digest.update(np.ascontiguousarray(table).data)
+        self.job = digest.hexdigest()
+
+    def save(self, notes: Any, tables: Any) -> None:
+        """Replace the file with these notes and the leaves of the pytree `tables`."""
+        if jax.process_index() == 0:
+            leaves = {str(index): leaf for index, leaf in enumerate(jax.tree.leaves(tables))}
+            archive.write(self.path, self.kind, {"job": self.job, "notes": notes}, leaves)
+
+    def load(self) -> tuple[Any, list[np.ndarray]] | None:
+        """The notes and leaves that were last saved, or None if there is no file yet."""
+        if not Path(self.path).exists():
+            return None
+        header, leaves = archive.read(self.path, self.kind)
+        if header["job"] != self.job:
+            raise SettingError(
+                f"{self.path} was written for other data or other settings. Repeat the call that "
+                "wrote it, or delete it, or name another file."
+            )
+        return header["notes"], [leaves[str(index)] for index in range(len(leaves))]

@@ -1,0 +1,141 @@
+"""A loss bound to a data set: what `train` and every cell of a sweep have in common."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import sys
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jax.sharding import Mesh
+
+from jaxemf import limits
+from jaxemf.data.dataset import Dataset
+from jaxemf.errors import SettingError
+from jaxemf.graphs import GraphSet
+from jaxemf.objectives import losses
+from jaxemf.objectives.arrays import Arrays, Params
+from jaxemf.objectives.objective import Objective
+from jaxemf.objectives.start import clear_unrated
+from jaxemf.runtime import kernel
+from jaxemf.serving.from_params import factors
+from jaxemf.serving.model import Model
+from jaxemf.serving.trained import Trained
+from jaxemf.solvers.optimize import Stage
+from jaxemf.solvers.prepare import host_arrays, rating_scale
+
+_TABLE_COPIES = 10  # that a solver may hold: gradients, directions, the best so far
+_clear = kernel(static_argnums=0)(clear_unrated)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Job:
+    """`plain_graphs` names the graphs that a plain function gets."""
+
+    objective: Objective
+    data: Dataset
+    graphs: GraphSet
+    normalize: bool
+    biases: bool
+    plain_graphs: list[str]
+    mesh: Mesh | None = None
+
+    @cached_property
+    def arrays(self) -> Arrays:
+        """Built on first use, after the cheap checks have passed."""
+        devices = self.mesh.size if self.mesh else 1
+        options = self.normalize, self.biases, self.plain_graphs, devices
+        return host_arrays(self.objective, self.data, self.graphs, *options)
+
+    @property
+    def predicts_ratings(self) -> bool:
+        return self.objective.predicts_ratings and self.data.feedback == "ratings"
+
+    def bytes_per_run(self, rank: int) -> int:
+        """About what one run's tables take."""
+        return 4 * _TABLE_COPIES * sum(self.data.shape) * (rank + 16)
+
+    def require_memory(self, rank: int) -> None:
+        """Refuse a run that cannot fit."""
+        users, items = self.data.shape
+        limits.require_memory(
+            self.bytes_per_run(rank) + 40 * len(self.data),
+            f"Training {users:,} users and {items:,} items at rank {rank:,}",
+            "Choose a lower rank, or filter out rare users and items.",
+        )
+
+    def enter(self, stage: Stage, params: Params) -> Params:
+        """`params`, ready to start a stage from given values or from an earlier stage."""
+        own = stage.objective.own_arrays(self.arrays)
+        counts = own.replace(users=None, items=None, ratings=None, graphs={}, layout=None)
+        return _clear(stage.solver.formula, params, counts)
+
+    def is_sound(self, params: Params) -> bool:
+        """Whether host `params` are finite, and nowhere near a size that only blowing up gives."""
+        bound = 1e4 * (1 + max(abs(self.arrays.lowest), abs(self.arrays.highest)))
+        tables = [table for table in jax.tree.leaves(params) if table.size]
+        return all(-bound < table.min() and table.max() < bound for table in tables)
+
+    def model(
+        self, params: Params, stages: list[Stage], history: Any = None, **settings: Any
+    ) -> Model:
+        """The model of host `params`, which these stages reached."""
+        last = stages[-1]
+        hyper = dict(last.hyper)
+        for stage in stages[:-1]:
+            name = stage.objective.name
+            hyper |= {f"{name}.{key}": stage.hyper[key] for key in stage.objective.defaults}
+            settings[f"{name}.epochs"] = stage.epochs
+        builtin = losses.BUILTIN.get(self.objective.name)
+        settings |= {
+            "solver": last.solver.name,
+            "epochs": last.epochs,
+            "learning_rate": last.learning_rate,
+            "rank": params.users.shape[1],
+            "normalize": self.normalize,
+            "biases": params.user_bias is not None,
+            "builtin": builtin is not None and builtin.formula == self.objective.formula,
+            "plain_graphs": self.plain_graphs if self.objective.plain else [],
+        }
+        scale = rating_scale(self.data, self.normalize)
+        scorer = factors(last.solver.formula, params, self.arrays, scale)
+        history = pd.DataFrame(history)
+        trained = Trained(
+            scorer, params, self.objective, self.objective.name, hyper, settings, history
+        )
+        return Model(self.data, trained, trained if self.predicts_ratings else None, self.graphs)
+
+
+def check_hyper(hyper: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Hyperparameters as Python floats, so that 1 and 1.0 share a compiled program."""
+    if not isinstance(hyper, Mapping | None):
+        raise SettingError(f"hyper maps names to numbers, as in {{'beta': 0.05}}, not {hyper!r}.")
+    return {
+        name: value if str(name).endswith(".epochs") else check_number(name, value)
+        for name, value in (hyper or {}).items()
+    }
+
+
+def check_number(name: str, value: Any, positive: bool = False) -> float:
+    """`value` as a float, refusing anything but one finite number."""
+    if np.ndim(value) or np.asarray(value).dtype.kind not in "biuf" or not math.isfinite(value):
+        many = " To try several values, use jaxemf.sweep." if np.ndim(value) else ""
+        raise SettingError(f"{name} must be one finite number, not {value!r}.{many}")
+    if positive and value <= 0:
+        raise SettingError(f"{name} must be above 0, not {value!r}.")
+    return float(value)
+
+
+def progress_bar(progress: bool | None, total: int, label: str, unit: str) -> Any:
+    """A bar on stderr. By default it appears in a terminal or a notebook, once work takes a while."""
+    from tqdm import tqdm
+
+    watched = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+    shown = watched if progress is None else progress
+    delay = 1 if progress is None else 0
+    return tqdm(total=total, desc=label, unit=unit, disable=not shown, delay=delay)
