@@ -1,6 +1,7 @@
 """Result tables as text, CSV, JSON or HTML, in which a title or a tag stays plain text."""
 
 import html
+import itertools
 import json
 import re
 import shutil
@@ -29,6 +30,8 @@ _PAGE = """<!doctype html>
 def show(frames: Iterable[pd.DataFrame], form: str, wrap: bool = False) -> None:
     """Print the rows of `frames` as one table. JSON and HTML go out a frame at a time."""
     if form in ("json", "html"):
+        frames = iter(frames)
+        frames = itertools.chain([next(frames)], frames)  # a mistake shows before any output
         write(as_json(frames) if form == "json" else as_html(frames), for_people=False)
     elif form == "csv":
         write(as_csv(pd.concat(frames)), for_people=False)

@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse as sp
+from jax.sharding import Mesh
 
 from jaxemf.errors import SettingError
 from jaxemf.serving import top
 from jaxemf.serving.scorer import Scorer
 
 if TYPE_CHECKING:
-    from jax.sharding import Mesh
-
     from jaxemf.serving.explain import Explainer
 
 _EXPLAINED = 2**14  # pairs at a time: their contributions hold a whole history each
@@ -39,6 +38,8 @@ class Options:
             raise SettingError(
                 f"explainability must be a number from 0 up, not {weight!r}. Try 0.5 or 1."
             )
+        if not isinstance(self.mesh, Mesh | None):
+            raise SettingError(f"mesh must be a jax.sharding.Mesh, not {self.mesh!r}.")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

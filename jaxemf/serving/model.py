@@ -13,7 +13,8 @@ import pandas as pd
 
 from jaxemf.data.dataset import Dataset
 from jaxemf.data.ids import parse_ids, rows_of
-from jaxemf.errors import DataError, SettingError, check_count, check_names
+from jaxemf.errors import DataError, SettingError, UnknownIdError, check_count, check_names
+from jaxemf.graphs import GraphSet
 from jaxemf.serving import fallback
 from jaxemf.serving.audience import Audience, Options
 from jaxemf.serving.histories import read_histories
@@ -24,7 +25,6 @@ from jaxemf.serving.trained import Trained
 if TYPE_CHECKING:
     from jax.sharding import Mesh
 
-    from jaxemf.graphs import GraphSet
     from jaxemf.objectives.arrays import Params
     from jaxemf.serving.explain import Explainer, Explanation
 
@@ -90,8 +90,11 @@ class Model:
         """
         check_names("choice for unknown ids", [unknown], ("raise", "fallback"))
         policy: Any = "mark" if unknown == "fallback" else "raise"
-        user_rows = rows_of(self.data.users, users, "user", policy)
-        item_rows = rows_of(self.data.items, items, "item", policy)
+        try:
+            user_rows = rows_of(self.data.users, users, "user", policy)
+            item_rows = rows_of(self.data.items, items, "item", policy)
+        except UnknownIdError as error:
+            raise UnknownIdError(f"{error} Or answer from means: unknown='fallback'.") from None
         one_user, one_item = _is_one(self.data.users, users), _is_one(self.data.items, items)
         if len(user_rows) != len(item_rows) and 1 not in (len(user_rows), len(item_rows)):
             raise SettingError(
@@ -277,10 +280,13 @@ class Model:
         return allowed
 
     def _graph(self, graph: Any) -> Any:
-        found = self.graphs.get(graph) if isinstance(graph, str) else graph
-        if getattr(found, "shape", None) != self.data.shape:
+        if isinstance(graph, str):
+            found = self.graphs.get(graph)
+        else:
+            found = GraphSet(self.data, {"graph": graph}).get("graph")
+        if found.axes != ("users", "items"):
             raise SettingError(
-                f"the explainability bonus needs a users × items graph, and {graph!r} is not one. "
+                f"the explainability bonus needs a users × items graph, and {found} is not one. "
                 "Name one such as 'user_neighbors', 'item_neighbors' or 'semantic'."
             )
         return found

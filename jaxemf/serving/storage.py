@@ -56,6 +56,10 @@ def load(path: str | os.PathLike[str], loss: Any = None) -> Model:
         _check_data(data)
         for trained in filter(None, (ranker, rater)):
             _require(trained.scorer.fits(*data.shape), "its scores do not suit its ids")
+        for name, lists in parts["graphs"].items():
+            if name.endswith(".neighbors"):
+                _require(len(lists) in data.shape, "its neighbors do not suit its ids")
+                _require(-1 <= lists.min() <= lists.max() < len(lists), "a neighbor is unknown")
         graphs = GraphSet.restore(data, parts["graph_settings"], parts["graphs"])
         return Model(data, ranker, rater, graphs, parts["report"])
     except _MISFIT as error:

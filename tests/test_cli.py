@@ -1,0 +1,237 @@
+import csv
+import io
+import json
+import os
+import subprocess
+import sys
+import types
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxemf
+from jaxemf import datasets, split
+from jaxemf.cli import main, output
+from tests.serving.models import ROOT, made_up, small
+
+TRAIN, TEST = split.per_user(datasets.generate(users=60, items=50, ratings=1200))
+MODEL = made_up(TRAIN)
+TITLES = ["=1+1", "\x1b[2Jclear\nline\u202e", "<script>alert(1)</script>", " @SUM(A1), 東京"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cli")
+    MODEL.save(folder / "model")
+    tables = {"ratings": TRAIN.to_frame(), "test": TEST.to_frame(), "items": TRAIN.titles_frame()}
+    for name, table in tables.items():
+        table.to_csv(folder / f"{name}.csv", index=False)
+    (folder / "twice.csv").write_text("user,item,rating\n1,1,5\n1,1,4\n2,2,3\n")
+    (folder / "odd.csv").write_text("patron,item,rating\n1,1,5\n2,2,3\n")
+    (folder / "strangers.csv").write_text("user,item\n999,1\n")
+    ids = ("-5", "007", "+cmd")
+    titles = pd.DataFrame({"item": [10, 20, 30, 40], "title": TITLES})
+    tags = pd.DataFrame({"item": [10, 20, 30, 40], "tag": "<b>\x07"})
+    made_up(small(ids, tags=tags).with_side(items=titles)).save(folder / "hostile")
+    return folder
+
+
+@pytest.fixture
+def run(folder, monkeypatch, capsys):
+    """Run a command line in this process, and expect this exit status."""
+    monkeypatch.chdir(folder)
+
+    def run(line, status=0):
+        with pytest.raises(SystemExit) as stopped:
+            main(line.split())
+        printed = capsys.readouterr()
+        assert stopped.value.code == status, printed.err
+        return printed
+
+    return run
+
+
+@pytest.fixture
+def spawn(folder, tmp_path):
+    def spawn(*arguments, **variables):
+        kept = {name: text for name, text in os.environ.items() if "COMPILATION_CACHE" not in name}
+        environment = {**kept, "PYTHONPATH": str(ROOT), "XDG_CACHE_HOME": str(tmp_path)}
+        return subprocess.Popen(
+            [sys.executable, *arguments],
+            cwd=folder,
+            env=environment | variables,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+
+    return spawn
+
+
+def test_recommend_as_csv_equals_the_library(run):
+    printed = run("recommend model -n 3 --format csv")
+    found, expected = pd.read_csv(io.StringIO(printed.out)), MODEL.recommend(n=3)
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False)
+    assert not printed.err
+
+
+def test_recommend_as_json_carries_the_structure(run, monkeypatch):
+    monkeypatch.setattr("jaxemf.cli.commands._STRUCTURED_USERS", 1)
+    line = "--user 3 --user 2 --deny 7 --explainable-only --explainability 2 --format json"
+    rows = json.loads(run(f"recommend model {line}").out)
+    expected = MODEL.recommend([3, 2], deny=7, explainable_only=True, explainability=2)
+    assert [row["item"] for row in rows] == expected["item"].tolist()
+    assert rows[0]["explanation"] == MODEL.explain(3, rows[0]["item"]).to_dict()
+
+
+def test_a_table_has_a_header_and_a_line_per_row(run):
+    lines = run("recommend model --user 2 -n 4 --no-explain").out.splitlines()
+    assert lines[0].split() == ["user", "position", "item", "score", "title"]
+    titles = [line[lines[0].index("title") :] for line in lines[1:]]
+    assert titles == MODEL.recommend(2, 4)["title"].tolist()
+
+
+@pytest.mark.parametrize(("form", "text"), [("json", "[\n]"), ("csv", "user,"), ("table", "user")])
+def test_an_empty_list_still_prints_its_form(run, form, text):
+    assert run(f"recommend model --allow 1 --deny 1 --format {form}").out.startswith(text)
+
+
+@pytest.mark.parametrize("form", ["table", "csv", "json", "html"])
+def test_no_control_character_reaches_the_terminal(run, form):
+    printed = run(f"recommend hostile --format {form}").out
+    assert "clear" in printed
+    assert printed.replace("\n", "").isprintable()
+
+
+def test_a_spreadsheet_sees_text_as_text_and_numbers_as_numbers(run, folder):
+    rows = list(csv.DictReader(io.StringIO(run("recommend hostile --format csv").out)))
+    assert {row["user"] for row in rows} == {"-5", "007", "'+cmd"}
+    assert {"'=1+1", "'@SUM(A1), 東京"} < {row["title"] for row in rows}
+    scores = jaxemf.load(folder / "hostile").recommend()["score"]
+    assert scores.min() < 0
+    assert [float(row["score"]) for row in rows] == scores.tolist()
+
+
+@pytest.mark.parametrize("flag", ["--explain", "--no-explain"])
+def test_html_escapes_titles_and_tags(run, flag):
+    page = run(f"recommend hostile --format html {flag}").out
+    assert "&lt;script&gt;" in page
+    assert "<script" not in page
+    assert page.count("<h2>") == 3
+
+
+def test_json_keeps_text_and_ids_exact(run):
+    rows = json.loads(run("recommend hostile --user 007 --format json").out)
+    assert [(row["user"], row["title"]) for row in rows] == [("007", TITLES[1])]
+    frame = pd.DataFrame({"user": [2**62 + 1], "a": np.float32([4.2]), "b": [np.inf]})
+    assert json.loads("".join(output.as_json([frame]))) == [
+        {"user": 2**62 + 1, "a": 4.2, "b": None}
+    ]
+
+
+def test_predict_reads_a_pipe(run, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"user,item\n3,4\n999,2\n")))
+    rows = json.loads(run("predict model - --unknown fallback --format json").out)
+    expected = MODEL.predict([3, 999], [4, 2], unknown="fallback")
+    assert [row["prediction"] for row in rows] == pytest.approx(expected)
+
+
+def test_evaluate_equals_the_library(run):
+    expected = dict(jaxemf.evaluate(MODEL, TEST, n=5))
+    assert json.loads(run("evaluate model test.csv -n 5 --format json").out) == expected
+    assert f"{expected['rmse']:.4f}" in run("evaluate model test.csv").out
+
+
+def test_options_reach_train(run, monkeypatch):
+    calls = []
+    monkeypatch.setitem(vars(jaxemf), "train", lambda *a, **k: calls.append((a, k)) or MODEL)
+    run(
+        "train odd.csv -o out --model emf_user --column user=patron --scale 0 10 --liked 6 "
+        "--rank 4 --no-biases --set beta=1e-2 --set user_neighbors.k=9 --set semantic.epochs=2"
+    )
+    [((loss, data), options)] = calls
+    assert (loss, data.scale, data.liked) == (jaxemf.losses.emf_user, (0, 10), 6)
+    assert options == {
+        "rank": 4,
+        "biases": False,
+        "hyper": {"beta": 0.01, "semantic.epochs": 2},
+        "graphs": {"user_neighbors": {"k": 9}},
+        "seed": 0,
+        "progress": False,
+    }
+
+
+def test_no_model_means_fit_and_merged_rows_are_counted(run, monkeypatch):
+    monkeypatch.setitem(vars(jaxemf), "fit", lambda data, seed, progress: made_up(data))
+    printed = run("train twice.csv -o out --duplicates mean -q")
+    assert jaxemf.load("out").data.ratings.tolist() == [4.5, 3]
+    assert (printed.out, "1 repeated" in printed.err) == ("", True)
+
+
+def test_the_grid_reaches_sweep(run, monkeypatch):
+    def sweep(loss, data, grid, **options):
+        return types.SimpleNamespace(table=pd.DataFrame(grid), best=MODEL)
+
+    monkeypatch.setitem(vars(jaxemf), "sweep", sweep)
+    line = "sweep ratings.csv --model mf --grid beta=1e-5,.1 --grid rank=8,16 -o best --format json"
+    assert json.loads(run(line).out) == [{"beta": 1e-5, "rank": 8}, {"beta": 0.1, "rank": 16}]
+    assert repr(jaxemf.load("best")) == repr(MODEL)
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "words"),
+    [
+        ("recomend", 2, "No such command"),
+        ("recommend", 2, "jaxemf recommend --help"),
+        ("recommend model --format xml", 2, "xml"),
+        ("recommend model -n 0 --format json", 1, "n must be"),
+        ("recommend gone", 1, "gone: No such file"),
+        ("recommend ratings.csv", 1, "not a jaxemf model"),
+        ("recommend model --user 2 --user 02 --format json", 1, "'02' is not in the model"),
+        ("recommend model --user \x1b[31m", 1, "\\x1b"),
+        ("predict model strangers.csv", 1, "--unknown 'fallback'"),
+        ("train gone.csv -o out", 1, "gone.csv"),
+        ("train twice.csv -o out", 1, "--duplicates 'latest'"),
+        ("train odd.csv -o out", 1, "--column user=NAME"),
+        ("train ratings.csv -o ratings.csv", 1, "overwrite the ratings"),
+        ("train ratings.csv -o gone/out", 1, "no folder"),
+        ("train ratings.csv -o out --rank 8", 1, "Add --model"),
+        ("train ratings.csv -o out --model emf_usr", 1, "Did you mean 'emf_user'"),
+        ("train ratings.csv -o out --model mf --set beta", 1, "NAME=VALUE"),
+        ("sweep ratings.csv --model mf --grid rank=1 --grid rank=2", 1, "twice"),
+        ("demo --path here", 1, "--data"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_no_output(run, line, status, words):
+    printed = run(line, status)
+    assert printed.err.startswith("jaxemf: error: ")
+    assert words in printed.err
+    assert (printed.err.count("\n"), printed.out) == (1, "")
+
+
+def test_ctrl_c_exits_quietly(run, monkeypatch):
+    def interrupted(path):
+        raise KeyboardInterrupt
+
+    monkeypatch.setitem(vars(jaxemf), "load", interrupted)
+    assert not run("recommend model", 130).err.strip()
+
+
+def test_help_loads_no_heavy_library(spawn):
+    out, imports = spawn("-X", "importtime", "-m", "jaxemf", "train", "--help").communicate()
+    assert b"--duplicates" in out
+    loaded = {line.split()[-1] for line in imports.decode().splitlines()}
+    assert "typer" in loaded
+    assert not loaded & {"jax", "numpy", "pandas"}
+
+
+def test_a_closed_pipe_is_no_error(spawn):
+    with spawn("-m", "jaxemf", "recommend", "model", "-n", "40") as process:
+        assert b"position" in process.stdout.readline()
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_a_terminal_without_unicode(spawn):
+    out, err = spawn("-m", "jaxemf", "recommend", "hostile", PYTHONIOENCODING="ascii").communicate()
+    assert (b"\\u6771" in out, err) == (True, b"")
