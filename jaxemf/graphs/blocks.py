@@ -68,17 +68,33 @@ def pattern(matrix: sp.csr_array) -> sp.csr_array:
     return refill(matrix, np.ones(matrix.nnz, np.float32))
 
 
+def reach(matrix: sp.csr_array, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For each of `rows`, the sum of `weights` over the columns that it stores."""
+    return np.concatenate(
+        [pattern(matrix[rows[run]]) @ weights for run in spans(lengths(matrix)[rows])]
+    )
+
+
 def nonzero(block: Any) -> sp.csr_array:
-    """A float32 copy that stores only the non-zero cells."""
+    """A float32 copy that stores only the non-zero cells, with the smallest index type."""
     if sp.issparse(block):
         cells = sp.csr_array(block, dtype=np.float32, copy=True)
         cells.eliminate_zeros()
+        index = sp.get_index_dtype(maxval=max(cells.nnz, *cells.shape))
+        cells.indices, cells.indptr = sp.safely_cast_index_arrays(cells, index)
         return cells
     kept = block != 0  # several times faster than SciPy's route through coordinates
     starts = np.concatenate([[0], np.cumsum(kept.sum(axis=1))])
     index = sp.get_index_dtype(maxval=max(starts[-1], *block.shape))
     cols = np.broadcast_to(np.arange(block.shape[1], dtype=index), block.shape)[kept]
     return sp.csr_array((block[kept], cols, starts.astype(index)), block.shape, np.float32)
+
+
+def tidy(block: Block) -> sp.csr_array:
+    """`nonzero` with sorted indices. A fairly full block sorts fastest by way of a dense array."""
+    cells = nonzero(densify(block) if 8 * block.size > block.shape[0] * block.shape[1] else block)
+    cells.sort_indices()
+    return cells
 
 
 def densify(block: Block) -> np.ndarray:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import contextvars
 import functools
+import hashlib
 import inspect
 import json
 import math
 import numbers
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import DataError, SettingError, check_names
+from jaxemf.graphs.blocks import pattern
 from jaxemf.graphs.graph import Graph, as_graph
 
 Builder = Callable[..., Any]
@@ -32,14 +34,24 @@ _SIDE_DATA = {
     "item_features": ("features", "item and feature"),
 }
 
-Keeper = Callable[[Dataset, str, Callable[[], State]], State]
-keeper: contextvars.ContextVar[Keeper | None] = contextvars.ContextVar("keeper", default=None)
+# Set by a GraphSet while it builds: its data, and its cache of states by label.
+Cache = Callable[[str, Callable[[], State]], State]
+shared: ContextVar[tuple[Dataset, Cache] | None] = ContextVar("shared", default=None)
+_used: ContextVar[dict[str, Any]] = ContextVar("used")
+
+
+def digest(label: Any) -> str:
+    """A short name for any JSON value that is safe in any archive."""
+    return hashlib.sha256(json.dumps(label, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def costly(data: Dataset, label: Any, compute: Callable[[], State]) -> State:
     """`compute()`, unless the GraphSet that is building already holds the arrays under `label`."""
-    keep = keeper.get()
-    return compute() if keep is None else keep(data, json.dumps(label, sort_keys=True), compute)
+    key, owner = digest(label), shared.get()
+    # A user's builder may call a built-in one on a part of the data.
+    state = owner[1](key, compute) if owner and owner[0] is data else compute()
+    _used.get()[key] = state
+    return state
 
 
 def builder(*reads: str) -> Callable[[B], B]:
@@ -52,14 +64,15 @@ def builder(*reads: str) -> Callable[[B], B]:
         def build(data: Dataset, *args: Any, **settings: Any) -> Graph:
             check_settings(name, function, settings)
             _check_data(name, data, reads)
-            graph = function(data, *args, **settings)
+            token = _used.set({})
+            try:
+                graph = function(data, *args, **settings)
+                graph.source, graph.states = data, _used.get()
+            finally:
+                _used.reset(token)
             given = signature.bind(data, *args, **settings)
             given.apply_defaults()
-            graph.source = data
-            try:
-                graph.recipe = {"builder": name} | plain(dict(list(given.arguments.items())[1:]))
-            except TypeError:  # it rests on a graph of the user's own
-                graph.recipe = None
+            graph.recipe = _recipe(name, dict(list(given.arguments.items())[1:]))
             return graph
 
         BUILDERS[name], READS[name] = build, reads
@@ -68,16 +81,26 @@ def builder(*reads: str) -> Callable[[B], B]:
     return register
 
 
+def _recipe(name: str, settings: dict[str, Any]) -> dict[str, Any] | None:
+    # A part that was left out had its defaults, whatever a GraphSet would supply later.
+    settings |= {key: {} for key in settings.keys() & PARTS.keys() if settings[key] is None}
+    try:
+        return {"builder": name} | plain(settings)
+    except TypeError:  # it rests on a graph of the user's own
+        return None
+
+
 def part(data: Dataset, name: str, given: Any, **parts: Graph) -> Graph:
     """The graph that another is made from: built here from settings, or checked if given built."""
     if given is None or isinstance(given, Mapping):
         settings = {key: value for key, value in (given or {}).items() if key != "builder"}
-        return BUILDERS[name](data, **parts | settings)
+        given = BUILDERS[name](data, **parts | settings)
     axes = ("users" if name == "tag_preference" else "items", "tags")
     graph, shape = as_graph(given, data, name), (len(getattr(data, axes[0])), len(data.tags))
     if graph.shape != shape:
         raise SettingError(f"{name} must be {axes[0]} × tags, of shape {shape}, not {graph}.")
     check_source(name, graph, data)
+    _used.get().update(graph.states)
     return graph
 
 
@@ -89,7 +112,7 @@ def plain(value: Any) -> Any:
         return {str(key): plain(entry) for key, entry in value.items() if key != "mesh"}
     if isinstance(value, np.generic):
         return value.item()
-    if isinstance(value, list | tuple | np.ndarray | set | frozenset):
+    if isinstance(value, list | tuple):
         return [plain(entry) for entry in value]
     if value is None or isinstance(value, str | int | float):
         return value
@@ -121,19 +144,33 @@ def check_switch(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def check_source(name: str, graph: Graph, data: Dataset) -> None:
-    """Refuse a graph that was built from other data, where it says what it was built from."""
+def other_source(graph: Graph, data: Dataset) -> list[str]:
+    """The matrices that the graph read and that differ in `data`, as far as the graph tells."""
     if graph.source is None or graph.source is data:
-        return
-    for read in READS[graph.recipe["builder"]] if graph.recipe else ("matrix",):
-        theirs, ours = getattr(graph.source, read), getattr(data, read)
-        if theirs.shape != ours.shape or theirs.nnz != ours.nnz or (theirs != ours).nnz:
-            what = _SIDE_DATA.get(read, ("ratings",))[0]
-            raise SettingError(
-                f"graph {name!r} was built from other {what} ({theirs.nnz:,}, against {ours.nnz:,} "
-                "here), which could leak held-out rows into training. Build it from the training "
-                "set, or give its settings or its builder instead."
-            )
+        return []
+    reads = READS[graph.recipe["builder"]] if graph.recipe else ("matrix",)
+    pairs = {read: (getattr(graph.source, read), getattr(data, read)) for read in reads}
+    return [
+        read
+        for read, (theirs, ours) in pairs.items()
+        if theirs.shape != ours.shape
+        or (theirs != ours).nnz
+        or (pattern(theirs) != pattern(ours)).nnz
+    ]
+
+
+def check_source(name: str, graph: Graph, data: Dataset, derived: bool = False) -> None:
+    """Refuse a graph that was built from other data; if `derived`, only one that saw more."""
+    for read in other_source(graph, data):
+        theirs, ours = pattern(getattr(graph.source, read)), pattern(getattr(data, read))
+        if derived and (theirs.shape != ours.shape or not (theirs > ours).nnz):
+            continue
+        what = _SIDE_DATA.get(read, ("ratings",))[0]
+        raise SettingError(
+            f"graph {name!r} was built from other {what} ({theirs.nnz:,}, against {ours.nnz:,} "
+            "here), which could leak held-out rows into training. Build it from the training "
+            "set, or give its settings or its builder instead."
+        )
 
 
 def _check_data(name: str, data: Any, reads: tuple[str, ...]) -> None:

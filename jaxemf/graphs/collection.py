@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import hashlib
 import inspect
 import json
 import threading
@@ -16,10 +16,11 @@ import scipy.sparse as sp
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import ModelFileError, SettingError, check_names
 from jaxemf.graphs import building
-from jaxemf.graphs.building import BUILDERS, PARTS, Builder, State
+from jaxemf.graphs.building import BUILDERS, PARTS, Builder, State, digest
 from jaxemf.graphs.graph import Graph, Stored, as_graph, axis_sizes
 
 T = TypeVar("T")
+_CSR = "data", "indices", "indptr"
 
 AS_PRINTED: Mapping[str, Any] = {
     "tag_relevance": {"over": "taggers"},
@@ -34,7 +35,7 @@ class _Once:
     """Values by key, each computed by one thread while the others wait for it."""
 
     def __init__(self) -> None:
-        self.values: dict[Hashable, Any] = {}
+        self.values: dict[Any, Any] = {}
         self._locks: dict[Hashable, threading.RLock] = {}
 
     def get(self, key: Hashable, compute: Callable[[], T]) -> T:
@@ -59,7 +60,7 @@ class GraphSet:
         self.data, self.choices = data, _checked(choices)
         self._graphs, self._states = _Once(), _Once()
         self._named: dict[tuple[str, Builder | None], Graph] = {}
-        self._labels: set[str] = set()  # of the states that this set's own graphs use
+        self._restored: Mapping[str, State] = {}
 
     def get(self, name: str, builder: Builder | None = None) -> Graph:
         """The graph `name`: by its choice, else by `builder`, else by the built-in builder."""
@@ -85,53 +86,56 @@ class GraphSet:
     @property
     def settings(self) -> dict[str, dict[str, Any]]:
         """The choices as JSON values. A graph of the user's own is marked as "stored"."""
-        settings = {}
-        for name, choice in self.choices.items():
-            try:
-                if isinstance(choice, Mapping):
-                    settings[name] = building.plain(choice)
-                    continue
-            except TypeError:
-                pass
-            used = [graph for (known, _), graph in self._named.items() if known == name]
-            graph = used[0] if used else self.get(name)
-            settings[name] = graph.recipe or {"stored": list(graph.axes), "sparse": graph.is_sparse}
-        return settings
+        return {name: self._describe(name)[0] for name in self.choices}
 
     def export(self) -> dict[str, np.ndarray]:
         """What is costly to rebuild, as flat arrays: neighbor lists, tag relevance, own graphs."""
-        arrays = {}
-        for name, settings in self.settings.items():
-            if "stored" in settings:
-                graph = next(graph for (known, _), graph in self._named.items() if known == name)
-                cells = graph.sparse()
-                for part in ("data", "indices", "indptr"):
-                    arrays[f"{_digest(name)}.{part}"] = getattr(cells, part)
-        for label in sorted(self._labels):
-            arrays |= {
-                f"{label}.{part}": array for part, array in self._states.values[label].items()
-            }
-        return arrays
+        states: dict[str, Mapping[str, np.ndarray]] = dict(self._restored)
+        for name in self.choices:
+            if own := self._describe(name)[1]:
+                cells = own.sparse()
+                states[digest(name)] = {part: getattr(cells, part) for part in _CSR}
+        for graph in list(self._named.values()):
+            if not building.other_source(graph, self.data):
+                states.update(graph.states)
+        return {
+            f"{label}.{part}": array
+            for label in sorted(states)
+            for part, array in states[label].items()
+        }
 
     @classmethod
     def restore(
         cls, data: Dataset, settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
     ) -> GraphSet:
         """The set that gave these `settings` and this `export()`."""
-        states: dict[Hashable, State] = {}
+        states: dict[str, State] = {}
         for key in arrays:
             label, _, part = key.partition(".")
             states.setdefault(label, {})[part] = np.asarray(arrays[key])
-        choices = {
-            name: _read_stored(name, choice, states.pop(_digest(name), {}), data)
-            if "stored" in choice
-            else choice
-            for name, choice in settings.items()
-        }
+        choices = dict(settings)
+        for name, choice in settings.items():
+            if "stored" in choice:
+                choices[name] = _read_stored(name, choice, states.pop(digest(name), {}))
         restored = cls(data, choices)
+        restored._restored = states
         restored._states.values.update(states)
-        restored._labels.update(map(str, states))
         return restored
+
+    def _describe(self, name: str) -> tuple[dict[str, Any], Graph | None]:
+        """A choice's JSON form, and its graph if that form is not enough to build it again."""
+        if isinstance(self.choices[name], Mapping):
+            with contextlib.suppress(TypeError):
+                return building.plain(self.choices[name]), None
+        used = [graph for (known, _), graph in list(self._named.items()) if known == name]
+        graph = used[0] if used else self.get(name)
+        if graph.recipe and not building.other_source(graph, self.data):
+            return graph.recipe, None
+        return {
+            "stored": list(graph.axes),
+            "shape": list(graph.shape),
+            "sparse": graph.is_sparse,
+        }, graph
 
     def _merge(self, name: str, earlier: Any, settings: Mapping[str, Any]) -> Any:
         if isinstance(earlier, Mapping):
@@ -173,27 +177,16 @@ class GraphSet:
             if key != "mesh"
         )
 
-        def build() -> tuple[Graph, set[str], dict[str, Any]]:
-            labels: set[str] = set()
-            token = building.keeper.set(functools.partial(self._keep, labels))
+        def build() -> tuple[Graph, dict[str, Any]]:
+            token = building.shared.set((self.data, self._states.get))
             try:
-                return self._admit(name, builder(self.data, **settings)), labels, settings
+                return self._admit(name, builder(self.data, **settings), derived=True), settings
             finally:
-                building.keeper.reset(token)
+                building.shared.reset(token)
 
-        graph, labels, _ = self._graphs.get((builder, identity), build)
-        self._labels.update(labels)
-        return graph
+        return self._graphs.get((builder, identity), build)[0]
 
-    def _keep(
-        self, labels: set[str], data: Dataset, label: str, compute: Callable[[], State]
-    ) -> State:
-        if data is not self.data:  # a user's builder may work on a part of the data
-            return compute()
-        labels.add(_digest(label))
-        return self._states.get(_digest(label), compute)
-
-    def _admit(self, name: str, built: Any) -> Graph:
+    def _admit(self, name: str, built: Any, derived: bool = False) -> Graph:
         graph, sizes = as_graph(built, self.data, name), axis_sizes(self.data)
         # A graph over some kinds of feature has fewer columns than the data has features.
         expected = tuple(
@@ -205,7 +198,7 @@ class GraphSet:
                 f"graph {name!r} is {graph}, but this data needs the shape {expected}. Build it "
                 "from the training set, or give its settings or its builder instead."
             )
-        building.check_source(name, graph, self.data)
+        building.check_source(name, graph, self.data, derived)
         return graph
 
 
@@ -231,16 +224,10 @@ def _identity(setting: Any) -> Hashable:
         return id(setting)
 
 
-def _digest(label: str) -> str:
-    """A name that is safe in any archive."""
-    return hashlib.sha256(label.encode()).hexdigest()[:16]
-
-
-def _read_stored(name: str, settings: Mapping[str, Any], state: State, data: Dataset) -> Graph:
+def _read_stored(name: str, settings: Mapping[str, Any], state: State) -> Graph:
     try:
         rows, cols = settings["stored"]
-        shape = axis_sizes(data)[rows], axis_sizes(data)[cols]
-        cells = sp.csr_array((state["data"], state["indices"], state["indptr"]), shape=shape)
+        cells = sp.csr_array(tuple(state[part] for part in _CSR), tuple(settings["shape"]))
         cells.check_format()
     except (KeyError, ValueError) as error:
         raise ModelFileError(

@@ -13,10 +13,10 @@ import scipy.sparse as sp
 
 from jaxemf import runtime
 from jaxemf.graphs.blocks import (
+    BLOCK_CELLS,
     FEW_ROWS,
     Block,
     Cells,
-    densify,
     lengths,
     round_up,
     slices,
@@ -110,6 +110,8 @@ class Factor:
     @cached_property
     def lengths(self) -> np.ndarray:
         """Entries in each row: the steps that a left-hand entry costs in a sparse product."""
+        if self._given.format == "csc":
+            return np.bincount(self._given.indices, minlength=self.shape[0])
         return lengths(self.matrix)
 
     @cached_property
@@ -147,7 +149,7 @@ class Factor:
 
     def _make_panels(self) -> Iterator[tuple[slice, jax.Array]]:
         for cols in slices(self.shape[1], self.width):
-            part = self.matrix if self.width >= self.shape[1] else self.matrix[:, cols]
+            part = self.matrix if self.width >= self.shape[1] else self._given[:, cols].tocsr()
             yield cols, jax.device_put(dense_tile(part, (self.depth, self.width), self.dtype))
 
     def times(self, left: Block) -> Block:
@@ -155,9 +157,14 @@ class Factor:
         n_rows, height = left.shape[0], tile_height()
         steps = np.inf if isinstance(left, np.ndarray) else self.lengths[left.indices].sum()
         # With a dense left side, each entry of the factor is one vectorized pass over the rows.
-        passes = n_rows * sum(self.shape) / 2 + (n_rows / 20 + 1) * self._given.nnz
+        passes = n_rows * sum(self.shape) / 4 + (n_rows / 20 + 1) * self._given.nnz
+        if sp.issparse(left) and n_rows * self.shape[0] > 8 * BLOCK_CELLS:
+            passes = np.inf
         if min(steps, passes) * SPARSE_STEP <= self.tile_cost(n_rows, left.size):
-            return left @ self.matrix if steps <= passes else densify(left) @ self._given
+            if steps <= passes:
+                return left @ self.matrix
+            by_column = left.T if isinstance(left, np.ndarray) else left.T.toarray(order="C")
+            return np.ascontiguousarray((self._given.T @ by_column).T)
         product = np.empty((n_rows, self.shape[1]), np.float32)
         for cols, panel in self.panels():
             for rows in slices(n_rows, height):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 import jax
@@ -45,6 +46,7 @@ class Graph:
         is_sparse: whether a table term gets `Links` rather than a dense array.
         source, recipe: the data that the graph was built from and, for a built-in graph, its
             builder's name and settings. None where unknown.
+        states: the arrays that were costly to find, by label, for a saved model.
     """
 
     shape: tuple[int, int]
@@ -52,6 +54,7 @@ class Graph:
     is_sparse = False
     source: Dataset | None = None
     recipe: dict[str, Any] | None = None
+    states: Mapping[str, Mapping[str, np.ndarray]] = MappingProxyType({})
 
     def block(self, rows: np.ndarray) -> Block:
         """The given rows, as a dense or a CSR array."""
@@ -59,7 +62,14 @@ class Graph:
 
     def at(self, rows: ArrayLike, cols: ArrayLike) -> np.ndarray:
         """The float32 value of each pair; `rows` and `cols` broadcast."""
-        rows, cols = np.broadcast_arrays(self._positions(rows, 0), self._positions(cols, 1))
+        rows, cols = self._positions(rows, 0), self._positions(cols, 1)
+        try:
+            rows, cols = np.broadcast_arrays(rows, cols)
+        except ValueError:
+            raise SettingError(
+                f"at takes one column per row, but got the shapes {rows.shape} and {cols.shape}. "
+                "For every combination, pass rows[:, None]."
+            ) from None
         if rows.size == 0:
             return np.zeros(rows.shape, np.float32)
         return self._at(rows.ravel(), cols.ravel()).astype(np.float32).reshape(rows.shape)
@@ -68,7 +78,7 @@ class Graph:
         """The given rows as a float32 array of shape [len(rows), columns]."""
         wanted = self._positions(rows, 0).ravel()
         shape = len(wanted), self.shape[1]
-        if shape[0] * shape[1] > blocks.BLOCK_CELLS:
+        if shape[0] > blocks.FEW_ROWS:
             self._require_dense(shape[0], copies=1)
         values = np.empty(shape, np.float32)
 
@@ -85,8 +95,7 @@ class Graph:
     def sparse(self) -> sp.csr_array:
         """The non-zero cells, with sorted indices. Raises `LimitError` if they would not fit."""
         parts, stored, done = [sp.csr_array((0, self.shape[1]), dtype=np.float32)], 0, 0
-        for part in self.map_blocks(lambda _, block: blocks.nonzero(block)):
-            part.sort_indices()
+        for part in self.map_blocks(lambda _, block: blocks.tidy(block)):
             parts.append(part)
             stored, done = stored + part.nnz, done + part.shape[0]
             if stored > 16 * blocks.BLOCK_CELLS:  # enough seen to foretell the rest
@@ -203,12 +212,12 @@ class Stored(Graph):
         return self.matrix[rows]
 
     def sparse(self) -> sp.csr_array:
-        return blocks.nonzero(self.matrix).sorted_indices()
+        return blocks.tidy(self.matrix)
 
     def _reach(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if isinstance(self.matrix, np.ndarray):
             return super()._reach(rows, weights)
-        return blocks.pattern(self.matrix[rows]) @ weights
+        return blocks.reach(self.matrix, rows, weights)
 
     @cached_property
     def _cells(self) -> blocks.Cells:

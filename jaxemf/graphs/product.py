@@ -67,6 +67,10 @@ class Product(Graph):
 
 def unit_rows(vectors: sp.csr_array) -> sp.csr_array:
     """Rows of length 1, whose products are cosines. No stored entry may be 0."""
-    norms = np.sqrt(blocks.row_sums(vectors, np.square(vectors.data, dtype=np.float64)))
-    scaled = vectors.data / np.repeat(norms.astype(np.float32), blocks.lengths(vectors))
+    scaled = np.empty(vectors.nnz, np.float32)
+    for rows in blocks.spans(blocks.lengths(vectors)):
+        part = vectors[rows]
+        norms = np.sqrt(blocks.row_sums(part, np.square(part.data, dtype=np.float64)))
+        first = vectors.indptr[rows.start]
+        scaled[first : first + part.nnz] = part.data / np.repeat(norms, blocks.lengths(part))
     return blocks.refill(vectors, scaled)

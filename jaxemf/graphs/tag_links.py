@@ -20,6 +20,8 @@ from jaxemf.graphs.product import Product, unit_rows
 from jaxemf.graphs.strongest import check_top_k, mutual, strongest_links
 from jaxemf.graphs.tags import Part
 
+TagSets = tuple[sp.csr_array, np.ndarray]
+
 
 @builder("matrix", "tag_counts")
 def user_tag_similarity(
@@ -42,8 +44,8 @@ def user_tag_similarity(
     liking = building.part(data, "tag_preference", preference)
     profiles = _Profiles(data, liking, check_switch("center", center), least)
     if top_k is None:
-        return UserTagLinks(profiles, profiles.among_themselves(), None)
-    lists = strongest_links(profiles.among_themselves(), top_k)
+        return UserTagLinks(profiles, profiles.peers.among_themselves(), None)
+    lists = strongest_links(profiles.peers.among_themselves(), top_k)
     del profiles.peers  # large, and needed again only for new users
     return UserTagLinks(profiles, mutual(lists, "users"), lists)
 
@@ -62,7 +64,7 @@ def item_tag_similarity(
     least, top_k = check_count("common_tags", common_tags), check_top_k(top_k, data.shape[1])
     vectors = building.part(data, "tag_relevance", relevance).sparse()
     peers = _Peers(vectors, blocks.nonzero(data.tag_counts), least, "items")
-    links = _Links(peers, peers.vectors, peers.tag_sets, np.arange(data.shape[1]))
+    links = peers.among_themselves()
     return links if top_k is None else mutual(strongest_links(links, top_k), "items")
 
 
@@ -74,31 +76,37 @@ class _Peers:
     ) -> None:
         self.vectors, self.least, self.axis = unit_rows(vectors), least, axis
         linkable = (blocks.lengths(vectors) > 0) & (blocks.lengths(tag_sets) >= least)
-        self.tag_sets = blocks.nonzero(blocks.refill(tag_sets, linkable[blocks.row_of(tag_sets)]))
+        linkable = np.repeat(linkable, blocks.lengths(tag_sets))
+        tag_sets = blocks.nonzero(blocks.refill(tag_sets, linkable))
         # A linked pair shares a tag besides the least − 1 commonest, so those need no product.
         # That keeps a tag on every item from making every pair a candidate.
-        counts = np.bincount(self.tag_sets.indices, minlength=tag_sets.shape[1])
+        counts = np.bincount(tag_sets.indices, minlength=tag_sets.shape[1])
         self.commonest = np.argsort(-counts)[: min(least - 1, 8)]
-        rare, self.has_commonest = self.split(self.tag_sets)
-        self.directions, self.rare_tags = Factor(self.vectors.T), Factor(rare.T, True)
+        self.rare, self.has_commonest = self.split(tag_sets)
+        self.directions, self.rare_tags = Factor(self.vectors.T), Factor(self.rare.T, True)
 
-    def split(self, tag_sets: sp.csr_array) -> tuple[sp.csr_array, np.ndarray]:
+    def among_themselves(self) -> _Links:
+        """The links between the peers."""
+        own = np.arange(self.vectors.shape[0])
+        return _Links(self, self.vectors, (self.rare, self.has_commonest), own)
+
+    def split(self, tag_sets: sp.csr_array) -> TagSets:
         """Each row's other tags as a 0/1 matrix, and its commonest ones as the bits of a byte."""
         bit = np.zeros(tag_sets.shape[1], np.uint8)
         bit[self.commonest] = 1 << np.arange(len(self.commonest))
         bits = bit[tag_sets.indices]
         rare = blocks.nonzero(blocks.refill(tag_sets, bits == 0))
-        return rare, blocks.row_sums(tag_sets, bits).astype(np.uint8)
+        return rare, blocks.refill(tag_sets, bits) @ np.ones(len(bit), np.uint8)
 
 
 class _Links(Graph):
     """The cosine of each row with each peer that shares enough tags, other than peer `own`."""
 
     def __init__(
-        self, peers: _Peers, vectors: sp.csr_array, tag_sets: sp.csr_array, own: np.ndarray
+        self, peers: _Peers, vectors: sp.csr_array, tag_sets: TagSets, own: np.ndarray
     ) -> None:
         self._peers, self._own, axis = peers, own, peers.axis
-        rare, self._has_commonest = peers.split(tag_sets)
+        rare, self._has_commonest = tag_sets
         self._cosines = Product(Stored(vectors, (axis, "tags")), peers.directions, axis)
         self._shared = Product(Stored(rare, (axis, "tags")), peers.rare_tags, axis)
         self.shape, self.axes = self._cosines.shape, self._cosines.axes
@@ -139,10 +147,6 @@ class _Profiles:
         tag_sets = self._applied if self._applied.nnz else self._liked_tags(ratings)
         return _Peers(self._vectors(self._preference, ratings), tag_sets, self._least, "users")
 
-    def among_themselves(self) -> Graph:
-        own = np.arange(self.data.shape[0])
-        return _Links(self.peers, self.peers.vectors, self.peers.tag_sets, own)
-
     def against(self, histories: sp.csr_array, own: np.ndarray) -> Graph:
         """New users applied no tags, so theirs are those of the items that they liked."""
         tag_sets = self._liked_tags(histories)
@@ -150,7 +154,7 @@ class _Profiles:
             rows = np.where(own >= 0, len(own), 0) + np.arange(len(own))
             tag_sets = sp.vstack([tag_sets, self._applied[own]], format="csr")[rows]
         vectors = self._vectors(self._preference.for_users(histories, own), histories)
-        return _Links(self.peers, unit_rows(vectors), tag_sets, own)
+        return _Links(self.peers, unit_rows(vectors), self.peers.split(tag_sets), own)
 
     def _vectors(self, preference: Graph, histories: sp.csr_array) -> sp.csr_array:
         return (tags.deviations(preference, histories) if self._center else preference).sparse()

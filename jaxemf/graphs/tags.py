@@ -180,7 +180,7 @@ class _Deviations(Graph):
 
     def _reach(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         per_item = blocks.pattern(self._preference.shares) @ weights
-        return blocks.pattern(self._preference.histories[rows]) @ per_item
+        return blocks.reach(self._preference.histories, rows, per_item)
 
 
 class TagExplainability(Product):
