@@ -65,6 +65,10 @@ class Cells:
         if ids.dtype == "str":
             ids = ids.str.strip() if self.untyped else ids
             codes, ids = _without_blanks(codes, ids)
+            if self.untyped and (ids == str(self[role].name)).any():
+                named = (self.frame == self.frame.columns).all(axis=1).to_numpy()
+                if named.any():
+                    self.refuse(named, role, ": the header comes again. Remove that row.")
             ids = integers_if_exact(ids) if self.untyped else ids
         if not optional and (codes < 0).any():
             self.refuse(codes < 0, role, ". Fill it in or remove the row.")

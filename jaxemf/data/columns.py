@@ -34,8 +34,8 @@ _NAMES = {
     for role, names in {
         "user": [*_with_ids("user customer reviewer member visitor reader"), "uid", "username"],
         "item": [*_with_ids(_THINGS), "isbn", "asin", "sku", "iid"],
-        "rating": ["rating", "ratings", "bookrating", "userrating", "stars", "score", *COUNTS],
-        "timestamp": "timestamp time datetime date ts unixtime ratedat createdat",
+        "rating": " ".join(["rating ratings bookrating userrating stars overall score", *COUNTS]),
+        "timestamp": "timestamp time datetime date ts unixtime unixreviewtime ratedat createdat",
         "tag": "tag tags tagname tagvalue keyword tagid",
         "count": "count tagcount tagweight weight",
         "feature": "feature features featurename value",
@@ -125,14 +125,15 @@ def by_position(frame: pd.DataFrame, kind: str, chosen: Columns, source: str) ->
                 f"{source} has no column {at} to use as the {role}. Count its "
                 f"{frame.shape[1]} columns from 0."
             )
-    if set(ROLES[kind][0]) <= set(given) and kind not in ("ratings", "pairs"):
-        return given
     order = _usual_order(frame.head(1000), kind)
+    if set(ROLES[kind][0]) <= set(given) and (order is None or kind not in ("ratings", "pairs")):
+        return given
     if order is None:
-        example = dict(zip(ROLES[kind][0], range(2), strict=True))
+        table = "ratings" if kind == "pairs" else kind
+        example = {role: at for at, role in enumerate(ROLES[kind][0])}
         raise DataError(
             f"{source} has no header, and its {frame.shape[1]} columns can be read in several "
-            f"ways. Add a header, or give their positions: columns={{{kind!r}: {example}}}."
+            f"ways. Add a header, or give their positions: columns={{{table!r}: {example}}}."
         )
     free = [at for at in range(frame.shape[1]) if at not in given.values()]
     rest = [role for role in order if role not in given and chosen.get(role, "") is not None]
@@ -153,6 +154,10 @@ def _usual_order(sample: pd.DataFrame, kind: str) -> tuple[str, ...] | None:
     moment = r"\d{9,}(\.\d*)?|\d+[-/.]\d+[-/.]\d+.*"
     if kind in ("ratings", "pairs") and width > 2 and all_match(2, moment):
         return ("user", "item", "timestamp", "rating")
+    if kind in ("ratings", "pairs") and width > 3 and not all_match(3, moment):
+        first = pd.to_numeric(sample.iloc[:, 0], errors="coerce")
+        if width > 4 or (len(first) > 2 and (first.diff()[1:] == 1).all()):
+            return None  # a dense matrix, or rows saved with their numbers in front
     if kind == "tags" and width > 2:
         if (width > 3 and all_match(3, moment)) or (
             all_match(1, r"\d+") and not all_match(2, r"\d+")

@@ -55,7 +55,9 @@ def _separator(text: str, name: str) -> str:
     most = max(seen.values())
     # Spaces are inside so many values that they separate only when nothing else does, or when
     # the only commas are decimal marks, as in "7 12 3,5".
-    decimal = all(re.fullmatch(r"( *[^ ,]+ +){2}\d+,\d+( .*)?", line) for line in bare[-20:][1:])
+    decimal = all(
+        re.fullmatch(r"( *[^ ,]+ +){2}\d+(,\d+)?( [^,]*)?", line) for line in bare[-20:][1:]
+    )
     if most < len(lines) / 3 or (decimal and len(lines) > 1 and sum(seen.values()) == seen[","]):
         return " "
     marks = [mark for mark, count in seen.items() if count >= 0.9 * most]

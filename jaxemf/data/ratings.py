@@ -32,6 +32,8 @@ def rating_fields(
     table = read_table(source, "ratings", columns)
     if "rating" in table:
         counted = roles.plain(table["rating"].name) in roles.COUNTS
+        if counted and not feedback and "rating" not in roles.chosen_for("ratings", columns):
+            _require_no_rival(table)
         feedback = feedback or ("counts" if counted and not scale else "ratings")
         ratings = _ratings(table, scale, feedback)
     else:
@@ -130,18 +132,35 @@ def _ratings(table: Cells, scale: tuple[float, float] | None, feedback: str) -> 
 
 def _require_clicks(table: Cells, feedback: str | None, columns: roles.Columns | None) -> None:
     """Refuse to read rows as clicks while another column might hold their ratings."""
-    others = [table.frame.iloc[:1000, at] for at in table.unused]
-    others = [one for one in others if one.name != "" or (one != "").any()]  # a last separator
-    if feedback == "counts":
-        others = [one for one in others if pd.to_numeric(one, errors="coerce").notna().any()]
+    others = _spare_columns(table, numeric=feedback == "counts")
     declined = roles.chosen_for("ratings", columns).get("rating", "") is None
     if feedback == "ratings" or (others and not declined):
-        guess = repr(others[0].name) if others else "NAME"
+        guess = repr(others[0]) if others else "NAME"
         raise DataError(
             f"{table.source} has no rating column among {roles.listed(table.frame.columns)}. Say "
             f"which it is, columns={{'rating': {guess}}}, or count each row as one click with "
             "columns={'rating': None}."
         )
+
+
+def _require_no_rival(table: Cells) -> None:
+    """Refuse to take a column such as "views" while another might hold the ratings."""
+    if others := _spare_columns(table, numeric=True):
+        raise DataError(
+            f"{table.source} could have its ratings in {table['rating'].name!r} or in "
+            f"{others[0]!r}. Say which: columns={{'rating': NAME}}."
+        )
+
+
+def _spare_columns(table: Cells, numeric: bool) -> list[Any]:
+    """Names of the columns with no role, other than row numbers and a last separator's."""
+    names = []
+    for at in table.unused:
+        column = table.frame.iloc[:1000, at]
+        filler = column.name == "" and (at == 0 or (column == "").all())
+        if not filler and (not numeric or pd.to_numeric(column, errors="coerce").notna().any()):
+            names.append(column.name)
+    return names
 
 
 def _merge(

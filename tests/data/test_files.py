@@ -125,6 +125,9 @@ def test_times(tmp_path, column, expected):
         ("user,item,rating\n1,1,\n", r"has an empty rating column"),
         ("user,item,rating,Rating\n1,1,4,3\n", r"two columns named"),
         ("who,what,how\n1,1,4\n", r"no user column among 'who', 'what', 'how'"),
+        ("0,7,1,4\n1,7,2,3\n2,9,1,5\n", r"several ways"),
+        ("5,3,1,4,2\n4,4,2,3,1\n", r"several ways"),
+        ("user,item,views,verdict\n1,1,3,4\n", r"in 'views' or in 'verdict'"),
         ("user,item,rating\n", r"has no rows"),
         ("", r"has no rows"),
         (b"\x89PNG\0\0\0", r"binary"),
@@ -137,6 +140,16 @@ def test_times(tmp_path, column, expected):
 def test_faults_name_the_file_the_line_and_the_cause(tmp_path, content, message):
     with pytest.raises(DataError, match=rf"table\.csv.*{message}"):
         Dataset.from_files(write(tmp_path, content), scale=(1, 5))
+
+
+def test_a_repeated_header_is_not_a_click(tmp_path):
+    with pytest.raises(DataError, match=r"line 3: .*the header comes again"):
+        Dataset.from_files(write(tmp_path, "user,item\n1,2\nuser,item\n3,4\n"))
+
+
+def test_spaces_with_some_decimal_commas(tmp_path):
+    data = Dataset.from_files(write(tmp_path, "1 2 3,5\n2 3 4\n3 3 1,5\n"))
+    assert data.ratings.tolist() == [3.5, 4, 1.5]
 
 
 def test_missing_file(tmp_path):
