@@ -98,7 +98,8 @@ def tile_gradients(
         f"{near}_count": jnp.maximum(counts[0].at[tile.owners].get(**IN_BOUNDS), 1)[:, None],
         f"{far}_count": jnp.maximum(counts[1].at[tile.others].get(**IN_BOUNDS), 1),
     }
-    dot = jnp.einsum("ck,cwk->cw", own, other, precision=EXACT)
+    # A CPU is exact anyway, and asking for it there makes this product five times slower.
+    dot = jnp.einsum("ck,cwk->cw", own, other, precision=None if runtime.on_cpu() else EXACT)
     pair = Pair(tile.ratings, dot, mean=mean if biased else 0.0, graphs=tile.graphs, **scalars)
     values, slope = jax.tree.map(
         lambda value: jnp.where(live(tile), value, 0), _slopes(formula, pair, hyper)

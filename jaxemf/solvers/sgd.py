@@ -24,6 +24,7 @@ from jaxemf.solvers.contract import Cell, Plan, Solver, slim
 from jaxemf.solvers.derivatives import Side
 from jaxemf.solvers.layout import Tile, partner, tiles
 
+_SLOWING = 0.001  # a row with 1 / this many ratings takes steps √2 times smaller
 _MOST_AT_ONCE = 8  # ratings of one row whose full steps may add up within a tile
 
 
@@ -136,7 +137,7 @@ def _step_sizes(solver: SGD, plan: Plan, params: Params, cell: Cell) -> Sequence
         step = rate * jnp.minimum(1, _MOST_AT_ONCE * plan.visits / jnp.maximum(counts, 1))
         bias_step = step
         if solver.decays:
-            step /= jnp.sqrt(1 + 0.001 * counts)
+            step /= jnp.sqrt(1 + _SLOWING * counts)
             bias_step = step * norm / 2  # a bias meets 1 where factors meet a vector of this norm
         shrinking = cell.hyper["bias_ridge"] * _MOST_AT_ONCE / jnp.maximum(counts, _MOST_AT_ONCE)
         bias_step /= 1 + bias_step * shrinking
