@@ -161,6 +161,27 @@ def test_options_reach_train(run, monkeypatch):
     }
 
 
+def test_train_then_serve_a_newcomer(run, folder):
+    run("train ratings.csv --items items.csv -o trained --model mf --rank 4 --epochs 3 --seed 2")
+    expected = jaxemf.train(jaxemf.losses.mf, TRAIN, rank=4, epochs=3, seed=2)
+    np.testing.assert_allclose(jaxemf.load("trained").params.items, expected.params.items, 1e-5)
+    (folder / "mine.csv").write_text("movieId;stars\n3;5\n4;1\n")
+    rows = json.loads(run("recommend trained --history mine.csv --format json").out)
+    assert [row["item"] for row in rows] == expected.recommend_for({3: 5, 4: 1})["item"].tolist()
+
+
+def test_the_demo_says_that_its_catalog_is_generated(run):
+    printed = run("demo --model mf --user 5 -n 2").out
+    assert printed.startswith("A generated catalog")
+    assert printed.count("people most like you") == 2
+    assert 0.3 < float(printed.split("rmse")[1].split()[0]) < 1
+
+
+def test_a_mistake_in_a_pipe_is_placed_there(run, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"user,item,rating\n1,1,a\n")))
+    assert run("train - -o out", 1).err.startswith("jaxemf: error: stdin, line 2")
+
+
 def test_no_model_means_fit_and_merged_rows_are_counted(run, monkeypatch):
     monkeypatch.setitem(vars(jaxemf), "fit", lambda data, seed, progress: made_up(data))
     printed = run("train twice.csv -o out --duplicates mean -q")
@@ -235,3 +256,12 @@ def test_a_closed_pipe_is_no_error(spawn):
 def test_a_terminal_without_unicode(spawn):
     out, err = spawn("-m", "jaxemf", "recommend", "hostile", PYTHONIOENCODING="ascii").communicate()
     assert (b"\\u6771" in out, err) == (True, b"")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="moves the cache folder as Linux does")
+def test_compiled_code_is_kept_in_the_cache_folder(spawn, tmp_path):
+    line = "-m jaxemf train twice.csv --duplicates mean -o cached --model mf --epochs 1"
+    process = spawn(*line.split())
+    _, err = process.communicate()
+    assert (process.returncode, len(err.splitlines())) == (0, 2), err
+    assert list((tmp_path / "jaxemf" / "compiled").iterdir())

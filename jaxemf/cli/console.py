@@ -10,6 +10,8 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from jaxemf.errors import JaxemfError
+
 # Terminal controls, line separators, and the marks that reverse the direction of text.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -59,4 +61,8 @@ def table(path: str | Path) -> Iterator[Path]:
         copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "stdin"
         with copy.open("wb") as file:
             shutil.copyfileobj(stream, file)
-        yield copy
+        try:
+            yield copy
+        except JaxemfError as error:
+            name = "stdin" if str(path) == "-" else str(path)
+            raise type(error)(str(error).replace(str(copy), name)) from error

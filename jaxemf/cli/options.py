@@ -41,6 +41,7 @@ Settings = Annotated[
     Option("--set", metavar="NAME=VALUE", help="As in beta=0.05 or user_neighbors.k=20."),
 ]
 Validation = Annotated[Path | None, Option(help="Held-out ratings to judge training by.")]
+Checkpoint = Annotated[Path | None, Option(help="A file to keep progress in, and resume from.")]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Write no progress to stderr.")]
 Form = Annotated[Format, Option("--format", help="How to print the result.")]
@@ -73,7 +74,7 @@ def grid(texts: Iterable[str]) -> dict[str, list[Any]]:
 
 def training(given: Mapping[str, Any]) -> dict[str, Any]:
     """The keywords of `train` that were given, so that the rest keep the library's defaults."""
-    names = "rank", "epochs", "learning_rate", "solver", "biases"
+    names = "rank", "epochs", "learning_rate", "solver", "biases", "checkpoint"
     options = {name: given[name] for name in names if given[name] is not None}
     for name, text in _pairs("--set", given["settings"]).items():
         graph, _, setting = name.partition(".")
@@ -94,6 +95,8 @@ def check_output(given: Mapping[str, Any]) -> None:
     if given["output"] is None:
         return
     target = check_destination(given["output"])
+    if given["checkpoint"] and Path(given["checkpoint"]).resolve() == target:
+        raise SettingError("-o and --checkpoint name the same file. Give each its own.")
     for name in ("ratings", "tags", "features", "items", "validation"):
         source = Path(given[name] or "")
         if source.is_file() and target.exists() and target.samefile(source):

@@ -1,5 +1,7 @@
 """The ratings of people who come after training, as rows over a model's items."""
 
+import dataclasses
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +10,9 @@ import pandas as pd
 import scipy.sparse as sp
 
 from jaxemf.data import columns
+from jaxemf.data.cells import Cells
 from jaxemf.data.dataset import Dataset
+from jaxemf.data.files import read_file
 from jaxemf.data.ids import as_index, parse_ids, rows_of
 from jaxemf.errors import DataError
 
@@ -20,7 +24,7 @@ def read_histories(
 ) -> tuple[pd.Index, sp.csr_array]:
     """The people in `ratings` (see `Model.recommend_for`), and their ratings of `data`'s items."""
     ratings = _as_table(ratings)
-    if isinstance(ratings, pd.DataFrame) and not len(ratings):
+    if isinstance(ratings, pd.DataFrame | Cells | Dataset) and not len(ratings):
         return as_index([NEWCOMER]), sp.csr_array((1, len(data.items)), dtype=np.float32)
     if not isinstance(ratings, Dataset):
         ratings = Dataset.from_frames(ratings, feedback=data.feedback)
@@ -43,13 +47,19 @@ def _as_table(ratings: Any) -> Any:
         ratings = pd.DataFrame({"item": as_index(ratings)})
     elif not isinstance(ratings, pd.DataFrame) and hasattr(ratings, "__arrow_c_stream__"):
         ratings = pd.DataFrame.from_arrow(ratings)
-    if isinstance(ratings, pd.DataFrame):
-        names = [*ratings.columns, *ratings.index.names]
-        found = columns.by_name(names, "ratings", {}, "the history")
-        if "item" in found and "user" not in found:
-            _require_one_person(ratings, [names[at] for at in found.values()])
-            return ratings.assign(user=NEWCOMER)
-    return ratings
+    if isinstance(ratings, str | os.PathLike):
+        cells = read_file(ratings, "ratings", {})
+        return dataclasses.replace(cells, frame=_with_user(cells.frame))
+    return _with_user(ratings) if isinstance(ratings, pd.DataFrame) else ratings
+
+
+def _with_user(frame: pd.DataFrame) -> pd.DataFrame:
+    names = [*frame.columns, *frame.index.names]
+    found = columns.by_name(names, "ratings", {}, "the history")
+    if "user" in found or "item" not in found:
+        return frame
+    _require_one_person(frame, [names[at] for at in found.values()])
+    return frame.assign(user=NEWCOMER)
 
 
 def _require_one_person(frame: pd.DataFrame, used: list[Any]) -> None:

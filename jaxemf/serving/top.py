@@ -76,7 +76,9 @@ def top(
     width = -(-len(candidates.allowed) // _GROUP) * _GROUP
     on_host = mesh is None and (len(users) == 1 or len(users) * width <= _HOST_CELLS)
     on_cores = on_host or (mesh is None and runtime.on_cpu())
-    height = max(8, (_CPU_CELLS if on_host or runtime.on_cpu() else _DEVICE_CELLS) // width)
+    cells = _CPU_CELLS if on_host or runtime.on_cpu() else _DEVICE_CELLS
+    # Every block reads the whole item table, so a wide catalog gets larger blocks.
+    height = max(1, min(max(cells, 32 * width), 32 * cells) // width)
     height = min(height, 1 << (len(users) - 1).bit_length())  # few shapes, few compilations
     if mesh is not None:
         height = -(-height // mesh.size) * mesh.size

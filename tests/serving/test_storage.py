@@ -124,7 +124,8 @@ def test_ids_of_any_type_come_back_exactly(tmp_path_factory, users, items):
         (model.data.users, loaded.data.users),
         (model.data.items, loaded.data.items),
     ):
-        assert (theirs.dtype, repr(theirs.tolist())) == (ours.dtype, repr(ours.tolist()))
+        assert theirs.dtype == ours.dtype
+        assert [(type(x), x, str(x)) for x in theirs] == [(type(x), x, str(x)) for x in ours]
     assert loaded.predict(users[0], items[3]) == model.predict(users[0], items[3])
     pd.testing.assert_frame_equal(loaded.recommend(users[0]), model.recommend(users[0]))
 

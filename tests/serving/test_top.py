@@ -23,7 +23,7 @@ WARM = np.arange(1, 40)
 
 @pytest.fixture(params=["numpy", "compiled"])
 def path(request, monkeypatch):
-    monkeypatch.setattr(top, "_CPU_CELLS", 16 * 704)  # three blocks, the last one short
+    monkeypatch.setattr(top, "_CPU_CELLS", 32 * 704)  # two blocks, the last one short
     if request.param == "compiled":
         monkeypatch.setattr(top, "_HOST_CELLS", 0)
 
