@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,7 +15,8 @@ from jaxemf.objectives.interest import interest
 from jaxemf.objectives.profiles import item_profiles, user_profiles
 
 # These shape the ranker's scores once its factors are trained; see `serving.neighborhood`.
-SCORING = {"neighbors": 0.9, "content": 0.06, "popularity": 0.15}
+SCORING = {"neighbors": 0.9, "content": 0.06, "popularity": -0.05}
+_PRIORS = {"prior": 8.0, "bias_prior": 14.0}
 
 
 def noise_level(user_counts: Any, item_counts: Any) -> Any:
@@ -28,7 +30,7 @@ def rated_interest(pair: Pair, hyper: Hyper) -> jax.Array:
     return (pair.graphs["interest"] - pair.dot) ** 2 - pair.dot**2
 
 
-@terms.table(defaults={"threshold": 0.7}, separable=True)
+@terms.table(defaults={"threshold": 1.0}, separable=True)
 def all_pairs(params: Params, arrays: Arrays, hyper: Hyper) -> jax.Array:
     """Σ (p·q)² over every pair, as ⟨PᵀP, QᵀQ⟩, and a ridge in units of the noise level."""
     users, items = (jnp.matmul(t.T, t, precision=EXACT) for t in (params.users, params.items))
@@ -36,39 +38,53 @@ def all_pairs(params: Params, arrays: Arrays, hyper: Hyper) -> jax.Array:
     return (users * items).sum() + ridge * (jnp.trace(users) + jnp.trace(items))
 
 
-def _surprise(rows: jax.Array, profiles: jax.Array) -> jax.Array:
-    """min over A of ‖rows − F A‖² + ridge·‖A‖², for the traits F behind `profiles`."""
-    return (rows**2).sum() - (jnp.matmul(profiles.T, rows, precision=EXACT) ** 2).sum()
+@terms.table(defaults=_PRIORS, separable=True)
+def prior(params: Params, arrays: Arrays, hyper: Hyper) -> jax.Array:
+    """(prior/2)(‖P‖² + ‖Q‖²) + (bias_prior/2)(‖b_users‖² + ‖b_items‖²)."""
+    return _weighted_squares(params, hyper, lambda rows, _: rows)
 
 
 @terms.table(
-    defaults={"prior": 8.0, "bias_prior": 14.0},
-    graphs={"user_profiles": user_profiles, "item_profiles": item_profiles},
+    defaults=_PRIORS, graphs={"user_profiles": user_profiles, "item_profiles": item_profiles}
 )
-def profile_prior(params: Params, arrays: Arrays, hyper: Hyper) -> jax.Array:
-    """Pull each row's factors and bias toward what its profile predicts for them."""
-    total = jnp.zeros((), params.users.dtype)
-    for side, factors, bias in (
-        ("user_profiles", params.users, params.user_bias),
-        ("item_profiles", params.items, params.item_bias),
-    ):
-        total += hyper["prior"] / 2 * _surprise(factors, arrays.graphs[side])
-        if bias is not None:
-            total += hyper["bias_prior"] / 2 * _surprise(bias, arrays.graphs[side])
-    return total
+def expected(params: Params, arrays: Arrays, hyper: Hyper) -> jax.Array:
+    """Refund the part of `prior` that the profiles predict.
+
+    ‖P‖² − ‖XᵀP‖² is the least of ‖P − FA‖² + ridge·‖A‖² over all maps A of the traits F.
+    """
+
+    def predicted(rows: jax.Array, profiles: str) -> jax.Array:
+        return jnp.matmul(arrays.graphs[profiles].T, rows, precision=EXACT)
+
+    return -_weighted_squares(params, hyper, predicted)
+
+
+def _weighted_squares(
+    params: Params, hyper: Hyper, measure: Callable[[jax.Array, str], jax.Array]
+) -> jax.Array:
+    tables = (
+        ("prior", params.users, "user_profiles"),
+        ("prior", params.items, "item_profiles"),
+        ("bias_prior", params.user_bias, "user_profiles"),
+        ("bias_prior", params.item_bias, "item_profiles"),
+    )
+    parts = [hyper[w] / 2 * (measure(t, g) ** 2).sum() for w, t, g in tables if t is not None]
+    return sum(parts[1:], parts[0])
 
 
 ranking = (rated_interest + all_pairs).replace(
     name="ranking",
     defaults=SCORING,
     solver="newton",
+    predicts_ratings=False,
     doc="""Σ_all (x_ui − p_u·q_i)² + τ(‖P‖² + ‖Q‖²), over rated and unrated pairs, x = interest
     and τ = threshold × the noise level. It makes the lists of `fit`, and predicts no ratings.""",
 )
-rating = (terms.squared_error + terms.ridge("beta", 0.01) + profile_prior).replace(
+rating = (terms.squared_error + terms.ridge("beta", 0.01) + prior + expected).replace(
     name="rating",
     defaults={"bias_ridge": 0.0},
-    epochs=60,
+    solver="newton",
+    epochs=10,
     doc="""mf with biases, whose factors and biases are pulled toward a ridge regression on
     user_profiles and item_profiles instead of toward zero. It makes the ratings of `fit`.""",
 )
