@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from jaxemf.graphs.blocks import (
     Block,
     Cells,
     lengths,
+    pattern,
     round_up,
     slices,
     tile_height,
@@ -28,6 +30,7 @@ DENSE_BYTES_PER_ENTRY = 32  # dense forms are kept only while memory follows the
 SPARSE_STEP = 1.0  # the time of one multiply-add in SciPy, the unit of every cost here
 THIN = 14  # on a CPU, a tile with one cell in so many stored is faster as a list of its entries
 _UNROLL = 16
+_making_panels = threading.Lock()  # or every thread of the first product would make its own
 
 
 class Entries(NamedTuple):
@@ -101,6 +104,7 @@ class Factor:
         self.width = round_up(-(-self.shape[1] // count), 128)
         size = self.shape[0] * self.shape[1] * self.dtype.itemsize
         self._keeps_panels = size <= DENSE_BYTES_PER_ENTRY * matrix.nnz
+        self._panels: list[tuple[slice, jax.Array]] = []
 
     @cached_property
     def matrix(self) -> sp.csr_array:
@@ -111,7 +115,7 @@ class Factor:
     def lengths(self) -> np.ndarray:
         """Entries in each row: the steps that a left-hand entry costs in a sparse product."""
         if self._given.format == "csc":
-            return np.bincount(self._given.indices, minlength=self.shape[0])
+            return (pattern(self._given.T).T @ np.ones(self.shape[1], np.float32)).astype(np.int64)
         return lengths(self.matrix)
 
     @cached_property
@@ -141,15 +145,15 @@ class Factor:
 
     def panels(self) -> Iterator[tuple[slice, jax.Array]]:
         """Runs of columns, each with its dense panel of one fixed shape."""
-        return iter(self._kept_panels) if self._keeps_panels else self._make_panels()
-
-    @cached_property
-    def _kept_panels(self) -> list[tuple[slice, jax.Array]]:
-        return list(self._make_panels())
+        if not self._keeps_panels:
+            return self._make_panels()
+        with _making_panels:
+            self._panels = self._panels or list(self._make_panels())
+        return iter(self._panels)
 
     def _make_panels(self) -> Iterator[tuple[slice, jax.Array]]:
         for cols in slices(self.shape[1], self.width):
-            part = self.matrix if self.width >= self.shape[1] else self._given[:, cols].tocsr()
+            part = (self._given if self.width >= self.shape[1] else self._given[:, cols]).tocsr()
             yield cols, jax.device_put(dense_tile(part, (self.depth, self.width), self.dtype))
 
     def times(self, left: Block) -> Block:

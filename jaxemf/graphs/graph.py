@@ -22,7 +22,7 @@ from jaxemf.graphs.links import Links
 
 T = TypeVar("T")
 
-_SMALLER = "Set top_k, where the graph has one, to keep only each row's strongest links."
+_SMALLER = "Keep fewer cells: set top_k, or raise theta, where the graph has one."
 
 
 def above(values: Any, theta: Any) -> Any:

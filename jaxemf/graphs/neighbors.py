@@ -22,6 +22,8 @@ from jaxemf.graphs.product import Product
 
 PAIRS_PER_STEP = 2**14
 
+Marks = tuple[sp.sparray, np.ndarray, np.ndarray]
+
 
 @builder("matrix")
 def user_neighbors(
@@ -114,11 +116,27 @@ class Neighborhood(Product):
         self.k: int = self.neighbors.shape[1]
         super().__init__(Stored(left, ("users", "neighbors")), right, "items", theta, self.k)
 
+    def _at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        marks, owners, centers = self._marks(rows, cols)
+        size = marks.shape[0] * (marks.shape[1] + 32) // 8
+        affordable = size <= min(DENSE_BYTES_PER_ENTRY * marks.nnz, 2**32)
+        if affordable and len(rows) >= PAIRS_PER_STEP and self.k <= 256:
+            return self._count(marks, owners, centers)
+        return super()._at(rows, cols)
+
+    def _marks(self, rows: np.ndarray, cols: np.ndarray) -> Marks:
+        """The ratings with possible neighbors as columns, and each pair's row and center."""
+        raise NotImplementedError
+
     def _count(self, marks: sp.sparray, owners: np.ndarray, centers: np.ndarray) -> np.ndarray:
         """The shares by testing k bits a pair, which is far less work than whole rows."""
         n_words = marks.shape[1] // 32 + 1  # with a spare bit, never set, for the padding
         bits, cells = np.zeros((marks.shape[0], n_words), np.int32), marks.tocoo(copy=False)
-        np.add.at(bits.ravel(), cells.row * n_words + (cells.col >> 5), 1 << (cells.col & 31))
+        np.add.at(
+            bits.ravel(),
+            cells.row * n_words + (cells.col >> 5),
+            1 << (cells.col & 31).astype(np.int32),
+        )
         tables = jax.device_put((bits, self.neighbors % np.int32(marks.shape[1] + 1)))
         step = PAIRS_PER_STEP * blocks.tile_height() // 256
 
@@ -129,13 +147,6 @@ class Neighborhood(Product):
         return self._finish(
             np.concatenate(runtime.parallel(count, blocks.slices(len(owners), step)))
         )
-
-
-def _suits_bits(marks: sp.sparray, n_pairs: int) -> bool:
-    """Whether a bit per cell takes no more memory than the pairs or ratings would anyway."""
-    size = marks.shape[0] * (marks.shape[1] + 32) // 8
-    affordable = DENSE_BYTES_PER_ENTRY * marks.nnz
-    return n_pairs >= PAIRS_PER_STEP and size <= min(affordable, 2**32)
 
 
 class UserNeighbors(Neighborhood):
@@ -150,13 +161,8 @@ class UserNeighbors(Neighborhood):
         lists = self._ratings.cosine.nearest_to(queries, own, self.k)
         return UserNeighbors(self._ratings, lists, self.theta or 0.0)
 
-    def _at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        marks = self._ratings.data.matrix.T
-        return (
-            self._count(marks, cols, rows)
-            if _suits_bits(marks, len(rows))
-            else super()._at(rows, cols)
-        )
+    def _marks(self, rows: np.ndarray, cols: np.ndarray) -> Marks:
+        return self._ratings.data.matrix.T, cols, rows
 
 
 class ItemNeighbors(Neighborhood):
@@ -173,10 +179,5 @@ class ItemNeighbors(Neighborhood):
         lists = self.neighbors, self.similarities
         return ItemNeighbors(self._data, ratings, lists, self.right, self.theta or 0.0)
 
-    def _at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        marks = self._histories
-        return (
-            self._count(marks, rows, cols)
-            if _suits_bits(marks, len(rows))
-            else super()._at(rows, cols)
-        )
+    def _marks(self, rows: np.ndarray, cols: np.ndarray) -> Marks:
+        return self._histories, rows, cols

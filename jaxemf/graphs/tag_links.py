@@ -75,14 +75,11 @@ class _Peers:
         self, vectors: sp.csr_array, tag_sets: sp.csr_array, least: int, axis: str
     ) -> None:
         self.vectors, self.least, self.axis = unit_rows(vectors), least, axis
-        linkable = (blocks.lengths(vectors) > 0) & (blocks.lengths(tag_sets) >= least)
-        linkable = np.repeat(linkable, blocks.lengths(tag_sets))
-        tag_sets = blocks.nonzero(blocks.refill(tag_sets, linkable))
         # A linked pair shares a tag besides the least − 1 commonest, so those need no product.
         # That keeps a tag on every item from making every pair a candidate.
-        counts = np.bincount(tag_sets.indices, minlength=tag_sets.shape[1])
+        counts = Factor(tag_sets.T).lengths
         self.commonest = np.argsort(-counts)[: min(least - 1, 8)]
-        self.rare, self.has_commonest = self.split(tag_sets)
+        self.rare, self.has_commonest = self.split(tag_sets, vectors)
         self.directions, self.rare_tags = Factor(self.vectors.T), Factor(self.rare.T, True)
 
     def among_themselves(self) -> _Links:
@@ -90,12 +87,14 @@ class _Peers:
         own = np.arange(self.vectors.shape[0])
         return _Links(self, self.vectors, (self.rare, self.has_commonest), own)
 
-    def split(self, tag_sets: sp.csr_array) -> TagSets:
+    def split(self, tag_sets: sp.csr_array, vectors: sp.csr_array) -> TagSets:
         """Each row's other tags as a 0/1 matrix, and its commonest ones as the bits of a byte."""
         bit = np.zeros(tag_sets.shape[1], np.uint8)
         bit[self.commonest] = 1 << np.arange(len(self.commonest))
         bits = bit[tag_sets.indices]
-        rare = blocks.nonzero(blocks.refill(tag_sets, bits == 0))
+        sizes = blocks.lengths(tag_sets)
+        linkable = np.repeat((sizes >= self.least) & (blocks.lengths(vectors) > 0), sizes)
+        rare = blocks.nonzero(blocks.refill(tag_sets, linkable & (bits == 0)))
         return rare, blocks.refill(tag_sets, bits) @ np.ones(len(bit), np.uint8)
 
 
@@ -154,7 +153,7 @@ class _Profiles:
             rows = np.where(own >= 0, len(own), 0) + np.arange(len(own))
             tag_sets = sp.vstack([tag_sets, self._applied[own]], format="csr")[rows]
         vectors = self._vectors(self._preference.for_users(histories, own), histories)
-        return _Links(self.peers, unit_rows(vectors), self.peers.split(tag_sets), own)
+        return _Links(self.peers, unit_rows(vectors), self.peers.split(tag_sets, vectors), own)
 
     def _vectors(self, preference: Graph, histories: sp.csr_array) -> sp.csr_array:
         return (tags.deviations(preference, histories) if self._center else preference).sparse()

@@ -76,6 +76,14 @@ def test_an_accelerators_schedule_gives_the_same_graph(monkeypatch):
     np.testing.assert_array_equal(graph.dense(), wanted.dense())
 
 
+@pytest.mark.parametrize("name", ["user_neighbors", "tag_explainability"])
+def test_float64_mode_gives_the_same_graph(name, path):
+    data, pairs = world().data, np.indices((40, 30))
+    wanted = graphs.BUILDERS[name](data).at(*pairs)
+    with jax.enable_x64(True), jax.numpy_rank_promotion("raise"):
+        np.testing.assert_allclose(graphs.BUILDERS[name](data).at(*pairs), wanted, atol=1e-6)
+
+
 def test_four_devices_find_the_same_neighbors():
     flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4", "JAX_PLATFORMS": "cpu"}
     done = subprocess.run(
