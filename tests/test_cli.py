@@ -170,6 +170,19 @@ def test_train_then_serve_a_newcomer(run, folder):
     assert [row["item"] for row in rows] == expected.recommend_for({3: 5, 4: 1})["item"].tolist()
 
 
+def test_the_default_model_is_saved_whole(run, monkeypatch):
+    fit, fitted = jaxemf.fit, []
+    monkeypatch.setattr(jaxemf, "fit", lambda *a, **k: fitted.append(fit(*a, **k)) or fitted[0])
+    run("train ratings.csv -o fitted")
+    loaded, [expected] = jaxemf.load("fitted"), fitted
+    pd.testing.assert_frame_equal(loaded.recommend(), expected.recommend())
+    assert loaded.recommend_for({3: 5}).equals(expected.recommend_for({3: 5}))
+    assert loaded.predict(2, 3) == expected.predict(2, 3)
+    assert repr(loaded.report) == repr(expected.report)
+    [row] = json.loads(run("recommend fitted --user 2 -n 1 --format json").out)
+    assert row["explanation"]["attribution"]["score"] == pytest.approx(row["score"], abs=1e-4)
+
+
 def test_the_demo_says_that_its_catalog_is_generated(run):
     printed = run("demo --model mf --user 5 -n 2").out
     assert printed.startswith("A generated catalog")

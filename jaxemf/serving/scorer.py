@@ -16,9 +16,9 @@ _GATHERED = 2**17  # numbers gathered at a time, so that they stay in cache
 class Scorer(abc.ABC):
     """Scores over integer rows, on the raw scale and unclipped.
 
-    A subclass is a dataclass whose fields are NumPy arrays, CSR matrices, other scorers or
+    A subclass is a dataclass whose fields are NumPy arrays, CSR matrices, records or
     JSON-able values. It is saved field by field, under its `kind`, once it is listed in
-    `storage.SCORERS`.
+    `storage.RECORDS`.
 
     Attributes:
         known_users, known_items: False for a cold row, whose scores mean nothing.

@@ -10,13 +10,24 @@ from jaxemf.data.dataset import Dataset, Taggings
 from jaxemf.errors import ModelFileError, SettingError
 from jaxemf.graphs import GraphSet
 from jaxemf.objectives.arrays import Params
+from jaxemf.objectives.interest import Weighting
 from jaxemf.serving import archive
 from jaxemf.serving.encoding import Codec
 from jaxemf.serving.model import Model
-from jaxemf.serving.scorer import Factors, Scorer
+from jaxemf.serving.neighborhood import Neighborhood, Weights
+from jaxemf.serving.scorer import Factors
 from jaxemf.serving.trained import Trained
 
-SCORERS: list[type[Scorer]] = [Factors]
+# All that a file may ask to have built, by its name there.
+RECORDS: dict[str, type] = {
+    "dataset": Dataset,
+    "taggings": Taggings,
+    "trained": Trained,
+    "params": Params,
+    "weights": Weights,
+    "weighting": Weighting,
+    **{scorer.kind: scorer for scorer in (Factors, Neighborhood)},
+}
 _MISFIT = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
@@ -25,7 +36,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     archive.check_destination(path)
     for name in ("user_neighbors", "item_neighbors"):
         model.graphs.get(name)  # found once now, rather than by every process that explains
-    codec = _codec({})
+    codec = Codec(RECORDS)
     parts = {
         "data": model.data,
         "ranker": _without_code(model.ranker),
@@ -49,7 +60,7 @@ def load(path: str | os.PathLike[str], loss: Any = None) -> Model:
         raise SettingError(f"loss must be the function that trained the model, not {loss!r}.")
     header, arrays = archive.read(path, "model")
     try:
-        parts = {name: _codec(arrays).decode(part) for name, part in header.items()}
+        parts = {name: Codec(RECORDS, arrays).decode(part) for name, part in header.items()}
         data, ranker, rater = parts["data"], parts["ranker"], parts["rater"]
         ranker = dataclasses.replace(ranker, loss=loss)
         rater = ranker if rater == "ranker" else rater
@@ -67,11 +78,6 @@ def load(path: str | os.PathLike[str], loss: Any = None) -> Model:
             f"{path} is not a consistent model ({type(error).__name__}: {error}). Save it again "
             "from the model, or train again."
         ) from error
-
-
-def _codec(arrays: dict[str, np.ndarray]) -> Codec:
-    records = {"dataset": Dataset, "taggings": Taggings, "trained": Trained, "params": Params}
-    return Codec({**records, **{scorer.kind: scorer for scorer in SCORERS}}, arrays)
 
 
 def _without_code(trained: Trained | None) -> Trained | None:
