@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 import jax
 
+from jaxemf import limits
+
 T = TypeVar("T")
 
 # Option names change between versions, so they are kept in this one place.
@@ -57,6 +59,14 @@ class Kernel:
 def kernel(**jit_options: Any) -> Callable[[Callable[..., Any]], Kernel]:
     """Decorate a function as a `Kernel`; takes the keywords of `jax.jit`."""
     return functools.partial(Kernel, **jit_options)
+
+
+def free_memory() -> int:
+    """Bytes still free on the default device."""
+    stats = jax.local_devices()[0].memory_stats() or {}
+    if "bytes_limit" in stats:
+        return stats["bytes_limit"] - stats["bytes_in_use"]
+    return limits.available_memory()
 
 
 def core_count() -> int:

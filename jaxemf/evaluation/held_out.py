@@ -30,6 +30,8 @@ class HeldOut(NamedTuple):
 
 def held_out(data: Dataset, test: Any) -> HeldOut:
     """Read a Dataset, frame or path. Refuses repeated pairs, and pairs that `data` holds too."""
+    if isinstance(test, HeldOut):  # read once, for many models of the same data
+        return test
     if isinstance(test, Dataset):
         columns = (test.user_rows, test.users), (test.item_rows, test.items)
         ratings = None if (test.feedback, data.feedback) == ("counts", "ratings") else test.ratings

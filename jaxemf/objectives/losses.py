@@ -37,7 +37,7 @@ def _publish(name: str, objective: Objective, doc: str) -> Objective:
 
 mf = _publish(
     "mf",
-    terms.squared_error + terms.ridge("beta", 0.05),
+    terms.squared_error + terms.ridge("beta", 0.04),
     "Σ_Ω [e² + (beta/2)(‖p_u‖² + ‖q_i‖²)] (Alshammari et al., Eq. 11).",
 )
 emf_user = emf = BUILTIN["emf"] = _publish(

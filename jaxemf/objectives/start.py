@@ -62,7 +62,7 @@ def _start(
     formula: Formula, starts: tuple[Any, ...], width: int, arrays: Arrays, rank: Any, seed: Any
 ) -> Params:
     users, items = len(arrays.user_counts), len(arrays.item_counts)
-    spread = 0.02 * jnp.sqrt(reach(arrays, arrays.biases) * jnp.minimum(1, 64 / rank))
+    spread = 0.01 * jnp.sqrt(reach(arrays, arrays.biases) * jnp.minimum(1, 64 / rank))
     # Without biases the factors have to carry the mean rating.
     level = 0.0 if arrays.biases else jnp.sqrt(jnp.abs(arrays.mean) / rank)
     params = Params(
@@ -106,4 +106,5 @@ def initialize(
     first = objective.stages[0]
     summary = first.own_arrays(arrays).replace(users=None, items=None, ratings=None, layout=None)
     summary = summary.replace(graphs=arrays.graphs if starts else {})
+    seed = seed % 2**31 if isinstance(seed, int) else seed
     return _start(first.formula, starts, width, summary, width if rank is None else rank, seed)

@@ -7,6 +7,7 @@ users together have no links for a newcomer.
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from typing import Any
 
 import jax
@@ -74,7 +75,7 @@ def fold_in(
     bounds = np.flatnonzero(np.diff(batch, prepend=-1, append=-1))
     solved = [
         _solve(_Untiled(formula), params, *_padded(everyone, per_rating, first, last), cell)
-        for first, last in zip(bounds[:-1], bounds[1:], strict=True)
+        for first, last in itertools.pairwise(bounds)
     ]
     rows = jax.tree.map(lambda *parts: np.concatenate(parts), *solved)
     scorer = factors(formula, params.replace(**rows), known, rating_scale(data, normalize))

@@ -132,7 +132,7 @@ def check_number(name: str, value: Any, positive: bool = False) -> float:
 
 
 def progress_bar(progress: bool | None, total: int, label: str, unit: str) -> Any:
-    """A bar on stderr. By default it appears in a terminal or a notebook, once work takes a while."""
+    """A bar on stderr. By default it shows in a terminal or notebook, after a second."""
     from tqdm import tqdm
 
     watched = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)

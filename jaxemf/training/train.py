@@ -16,6 +16,7 @@ from jaxemf import runtime
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import DivergenceError, SettingError, check_count
 from jaxemf.evaluation.evaluate import LOWER_IS_BETTER, evaluate
+from jaxemf.evaluation.held_out import held_out
 from jaxemf.objectives.arrays import Params
 from jaxemf.objectives.objective import Loss, as_objective, check_shapes
 from jaxemf.objectives.start import choose_rank, initialize
@@ -91,11 +92,12 @@ def train(
     if init is not None:
         params = job.enter(stages[0], params)
 
+    validation = None if validation is None else held_out(data, validation)
     run = _Run(job, stages, validation, check_count("patience", patience), every)
     if checkpoint is not None:
         about = [(s.objective.name, s.solver.name, *s[2:]) for s in stages], patience
-        held_out = None if validation is None else data.align(validation)
-        run.file = Checkpoint(checkpoint, "checkpoint", about, (job.arrays, params, held_out))
+        inputs = job.arrays, params, validation and validation[:3]
+        run.file = Checkpoint(checkpoint, "checkpoint", about, inputs)
     suspects = {"learning_rate": learning_rate, **given}
     run.suspects = [f"{name}={value:g}" for name, value in suspects.items() if value is not None]
     run.suspects += ["init"] * (init is not None) + ["the optimizer's step"] * hasattr(
@@ -116,7 +118,7 @@ def _start(job: Job, rank: int | None, init: Params | None, seed: int) -> Params
         rank = init.users.shape[1]
     width = choose_rank(objective, job.arrays if objective.rank else None, rank)
     job.require_memory(width)
-    fresh = jax.device_get(initialize(objective, job.arrays, width, seed % 2**31))
+    fresh = jax.device_get(initialize(objective, job.arrays, width, seed))
     if init is None:
         return fresh
     if init.user_bias is None:

@@ -1,0 +1,76 @@
+"""The cells of a sweep, and what each one's settings mean."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxemf import limits
+from jaxemf.errors import LimitError, SettingError, check_names
+from jaxemf.graphs import BUILDERS
+from jaxemf.objectives.objective import Objective
+
+Grid = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+OPTIONS = ("rank", "seed", "learning_rate", "epochs", "solver", "biases", "normalize")
+
+
+class Settings(NamedTuple):
+    """A cell's values, sorted by what they set."""
+
+    options: dict[str, Any]
+    hyper: dict[str, Any]
+    graphs: dict[str, dict[str, Any]]
+
+
+def expand(grid: Grid) -> list[dict[str, Any]]:
+    """Every combination of a grid's values, the last name varying fastest; or a list as it is."""
+    if isinstance(grid, Mapping):
+        axes = {name: _values(values) for name, values in grid.items()}
+        size = math.prod(map(len, axes.values()))
+    elif isinstance(grid, list | tuple) and all(isinstance(cell, Mapping) for cell in grid):
+        size = len(grid)
+    else:
+        raise SettingError(
+            f"a grid is a dict such as {{'beta': [0.01, 0.1]}}, or a list of cells, not {grid!r}."
+        )
+    if not size:
+        raise SettingError("the grid has no cells. Give each name at least one value.")
+    if size > limits.MAX_GRID_CELLS:
+        raise LimitError(
+            f"the grid has {size:,} cells, past the limit of {limits.MAX_GRID_CELLS:,}. Use fewer "
+            "values, or pass a list with a sample of the cells."
+        )
+    if isinstance(grid, Mapping):
+        return [dict(zip(axes, cell, strict=True)) for cell in itertools.product(*axes.values())]
+    return [{name: _plain(value) for name, value in cell.items()} for cell in grid]
+
+
+def _plain(value: Any) -> Any:
+    return np.asarray(value).tolist() if hasattr(value, "dtype") else value
+
+
+def _values(values: Any) -> list[Any]:
+    values = _plain(values)
+    return list(map(_plain, values)) if isinstance(values, list | tuple | range) else [values]
+
+
+def interpret(objective: Objective, cell: Mapping[str, Any]) -> Settings:
+    """Sort a cell into options of `train`, hyperparameters, and "graph.setting" values."""
+    hyper = {*objective.hyperparameters, *(f"{s.name}.epochs" for s in objective.earlier)}
+    graphs = {*BUILDERS, *(name for stage in objective.stages for name in stage.builders)}
+    settings = Settings({}, {}, {})
+    for name, value in cell.items():
+        graph, _, setting = str(name).partition(".")
+        if name in OPTIONS:
+            settings.options[name] = value
+        elif name not in hyper and setting and graph in graphs:
+            settings.graphs.setdefault(graph, {})[setting] = value
+        else:
+            if not objective.plain:
+                check_names(f"setting of {objective.name}", [name], {*hyper, *OPTIONS})
+            settings.hyper[name] = value
+    return settings

@@ -1,0 +1,192 @@
+"""Train a grid of settings, score each on held-out rows, and keep the best."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+from jax.sharding import Mesh
+
+from jaxemf import runtime
+from jaxemf.data import split
+from jaxemf.data.dataset import Dataset
+from jaxemf.errors import DivergenceError, SettingError, check_count, check_names
+from jaxemf.evaluation.evaluate import METRICS
+from jaxemf.evaluation.held_out import held_out
+from jaxemf.objectives.objective import Loss, as_objective
+from jaxemf.objectives.start import choose_rank
+from jaxemf.serving.model import Model
+from jaxemf.solvers import ring
+from jaxemf.solvers.optimize import choose_stages
+from jaxemf.solvers.prepare import choose_graphs
+from jaxemf.training.board import Board
+from jaxemf.training.checkpoint import Checkpoint
+from jaxemf.training.cross_validation import refuse_built_graphs
+from jaxemf.training.grid import OPTIONS, Grid, expand, interpret
+from jaxemf.training.job import Job, check_hyper, check_number
+from jaxemf.training.train import train
+from jaxemf.training.trials import Runner, Trial
+
+_RUNGS = (0.25, 0.5, 1.0)  # shares of the epochs, between which halving drops the worse half
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class SweepResult:
+    """What `sweep` found.
+
+    Attributes:
+        table: a row per cell, in the grid's order: its values, its metrics and its "status":
+            "ok", "diverged", "pruned" by halving, or "interrupted". Only "ok" rows have metrics.
+        select: the metric that picks the best cell.
+        interrupted: whether Ctrl-C ended the sweep early.
+    """
+
+    table: pd.DataFrame
+    select: str
+    interrupted: bool
+    _cells: list[dict[str, Any]]
+    _order: list[int]  # the finished cells, best first
+    _model: Callable[[int], Model]
+
+    @property
+    def _best(self) -> int:
+        if not self._order:
+            error = SettingError if self.interrupted else DivergenceError
+            remedy = "Run it again" if self.interrupted else "Try a smaller learning_rate"
+            raise error(f"no cell of the sweep finished, so there is no best. {remedy}.")
+        return self._order[0]
+
+    @property
+    def best_settings(self) -> dict[str, Any]:
+        """The best cell's values."""
+        return self._cells[self._best]
+
+    @cached_property
+    def best(self) -> Model:
+        """The best cell's model. If the sweep held rows out itself, it is refit on all of them."""
+        return self._model(self._best)
+
+    def plot(self, x: str | None = None, y: str | None = None, metric: str | None = None) -> Any:
+        """A heat map over two settings, or a curve over one; by default the first that vary."""
+        from jaxemf.evaluation.plots import heat_map
+
+        names = [name for name in self.table if name not in (*METRICS, "status", y)]
+        varied = [name for name in names if self.table[name].astype(str).nunique() > 1] or names
+        if x is None and varied:
+            x, y = varied[0], y or next(iter(varied[1:]), None)
+        return heat_map(self.table, str(x), y, metric or self.select)
+
+    def __repr__(self) -> str:
+        return repr(self.table)
+
+    def _repr_html_(self) -> str:
+        return self.table._repr_html_()
+
+
+def sweep(
+    loss: Loss,
+    data: Dataset,
+    grid: Grid,
+    *,
+    validation: Any = None,
+    folds: int | None = None,
+    select: str | None = None,
+    metrics: Iterable[str] = (),
+    halving: bool = False,
+    hyper: Mapping[str, Any] | None = None,
+    graphs: Mapping[str, Any] | None = None,
+    batch: int | None = None,
+    memory: float | None = None,
+    mesh: Mesh | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> SweepResult:
+    """Train and score every cell of `grid`. Each cell gives what its own `train` would.
+
+    Ctrl-C returns the cells that have finished.
+
+    Args:
+        grid: lists of values by name, or a list of cells. A name is a hyperparameter, one of
+            `options`, "stage.epochs", or "graph.setting" such as "user_neighbors.k".
+        validation: the rows to score on. By default a tenth of each user's ratings is held out.
+        folds: score by k-fold cross-validation instead, with the graphs rebuilt in each fold.
+        select: the metric that picks the best; "rmse", or "ndcg" where there are no ratings.
+        metrics: further metrics for the table, as named by `evaluate`.
+        halving: drop the worse half of the cells after a quarter of the epochs, and again after
+            half. That takes half the time, and may lose a cell that starts slowly.
+        hyper, graphs: as for `train`, for every cell.
+        batch: cells under one `vmap` on each device; by default what suits the device.
+        memory: bytes for the cells' tables; by default half of what is free.
+        mesh: devices over which to spread the cells.
+        checkpoint: a file that keeps finished cells. The same call resumes from it.
+        options: rank, seed, learning_rate, epochs, solver, biases and normalize, as for `train`.
+    """
+    check_names("option", options, OPTIONS)
+    objective, cells = as_objective(loss), expand(grid)
+    choose_graphs(objective, data, graphs)
+    if validation is not None and folds is not None:
+        raise SettingError("give either validation or folds, not both.")
+    if validation is None:
+        refuse_built_graphs(graphs)
+    seed = check_count("seed", options.get("seed", 0), 0)
+    if folds is not None:
+        splits = split.k_fold(data, folds, seed)
+    else:
+        splits = [split.per_user(data, 0.1, seed) if validation is None else (data, validation)]
+
+    shared = options | check_hyper(hyper)
+    trials = [_trials(objective, part, graphs, [shared | c for c in cells]) for part, _ in splits]
+    rated = trials[0][0].job.predicts_ratings
+    select = select or ("rmse" if rated else "ndcg")
+    wanted = [select, *([metrics] if isinstance(metrics, str) else metrics)]
+    check_names("metric", wanted, METRICS)
+    tests = [held_out(*parts) for parts in splits]
+    board = Board(trials, tests, select, [*wanted, *(["rmse", "mae"] if rated else [])])
+    if checkpoint is not None:
+        built = trials[0][0].job.graphs.settings
+        about = repr(objective), cells, shared, built, select, board.metrics, halving
+        rows = [(p.user_rows, p.item_rows, p.ratings, p.taggings) for p, _ in splits]
+        board.resume(Checkpoint(checkpoint, "sweep", about, (rows, [t[:3] for t in tests])))
+
+    budget = runtime.free_memory() / 2 if memory is None else check_number("memory", memory, True)
+    batch = batch if batch is None else check_count("batch", batch)
+    runner = Runner([t for fold in trials for t in fold], budget, batch, ring.flatten(mesh))
+    interrupted = board.fill(runner, _RUNGS if halving else (1.0,), progress)
+
+    leader = board.leader if validation is not None else None
+    choices = [trial.job.graphs.choices for trial in trials[0]]
+
+    def model(cell: int) -> Model:
+        if leader and leader[1] == cell:
+            return leader[2]
+        chosen, weights, _ = interpret(objective, shared | cells[cell])
+        return train(loss, data, hyper=weights, graphs=choices[cell], progress=progress, **chosen)
+
+    table = pd.concat([pd.DataFrame(cells, range(len(cells))), board.table()], axis=1)
+    return SweepResult(table, select, interrupted, cells, board.ranked(range(len(cells)), 1), model)
+
+
+def _trials(objective: Any, data: Dataset, graphs: Any, cells: list[dict[str, Any]]) -> list[Trial]:
+    """A trial for each cell. Those with the same graphs and scale share a job, so one build."""
+    base, jobs, trials = choose_graphs(objective, data, graphs), {}, []
+    for cell in cells:
+        options, hyper, changed = interpret(objective, cell)
+        normalize, biases = options.get("normalize", True), options.get("biases", False)
+        key = json.dumps([changed, normalize, biases], sort_keys=True, default=repr)
+        if key not in jobs:
+            chosen = base.with_choices(changed)
+            jobs[key] = Job(objective, data, chosen, normalize, biases, list(chosen.choices))
+        job, rate = jobs[key], options.get("learning_rate")
+        rate = rate if rate is None else check_number("learning_rate", rate, positive=True)
+        solving = options.get("solver"), options.get("epochs"), rate
+        stages = choose_stages(objective, biases, check_hyper(hyper), *solving)
+        rank = choose_rank(objective, job.arrays if objective.rank else None, options.get("rank"))
+        trials.append(Trial(job, stages, rank, check_count("seed", options.get("seed", 0), 0)))
+    trials[0].job.require_memory(max(trial.rank for trial in trials))
+    return trials
