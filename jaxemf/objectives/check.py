@@ -387,7 +387,7 @@ def _compare(name: str, term: str | None, mine: Any, true: Any, slack: float) ->
     gap = _norm(mine - true)
     if not slack < gap < np.inf:
         return []
-    if _norm(true) <= 1e-6 * gap:
+    if not _norm(true):
         message = f"yours has a part that {term or 'the loss'} does not give to this table."
         return [Finding(name, term, "differs", None, message)]
     factor = float(np.vdot(mine, true) / np.vdot(true, true))

@@ -57,6 +57,14 @@ class Objective:
 
     def __post_init__(self) -> None:
         check_names("table to freeze", self.frozen, (f.name for f in dataclasses.fields(Params)))
+        if self.rank is not None and not callable(self.rank):
+            raise SettingError(f"rank={self.rank!r} is a setting of train, not of an objective.")
+        names = [stage.name for stage in self.earlier]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise SettingError(
+                f"two earlier stages are named {repeated[0]!r}, so their settings would clash. "
+                "Rename one with .replace(name=...)."
+            )
         object.__setattr__(self, "defaults", types.MappingProxyType(dict(self.defaults)))
         object.__setattr__(self, "__doc__", self.doc)
 
@@ -72,8 +80,17 @@ class Objective:
 
     def __add__(self, other: Loss) -> Objective:
         other = as_objective(other)
-        if other.earlier:
-            raise SettingError(f"{other.name} has stages, so it must stand on the left of +.")
+        if other.earlier or other.pairs or other.frozen:
+            raise SettingError(
+                f"{other.name} has stages, frozen tables or pairs of its own, so it must stand on "
+                "the left of +."
+            )
+        for name in self.builders.keys() & other.builders.keys():
+            if self.builders[name] != other.builders[name]:
+                raise SettingError(
+                    f"{self.name} and {other.name} both read a graph {name!r}, from different "
+                    "builders. Rename one, or give both the same builder to share it."
+                )
         for name in self.defaults.keys() & other.defaults.keys():
             if self.defaults[name] != other.defaults[name]:
                 raise SettingError(
@@ -107,8 +124,9 @@ class Objective:
         }
         return dataclasses.replace(self, **changes)
 
-    def then(self, later: Objective) -> Objective:
+    def then(self, later: Loss) -> Objective:
         """Train this objective first, and `later` from where it ends."""
+        later = as_objective(later)
         return dataclasses.replace(later, earlier=self.stages + later.earlier)
 
     @property

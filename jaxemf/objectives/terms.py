@@ -164,7 +164,9 @@ def laplacian(weight: str, default: float, graph: str = "extended_tag_similarity
         # L ignores a shift of all rows. Removing the mean keeps float32 from cancelling.
         q = params.items - jax.lax.stop_gradient(params.items.mean(0))
         with jax.default_matmul_precision("highest"):
-            spread = similarity.sum(1)[:, None] * q - similarity @ q
+            # A link that runs one way counts half in each direction, or L could go negative.
+            degrees = (similarity.sum(0) + similarity.sum(1)) / 2
+            spread = degrees[:, None] * q - similarity @ q
         return hyper[weight] / 2 * (q * spread).sum()
 
     return laplacian
