@@ -202,14 +202,27 @@ def test_no_model_means_fit_and_merged_rows_are_counted(run, monkeypatch):
     assert (printed.out, "1 repeated" in printed.err) == ("", True)
 
 
-def test_the_grid_reaches_sweep(run, monkeypatch):
+def test_a_sweep_prints_every_cell_and_saves_the_best(run):
+    grid = "--grid beta=1e-2,.5 --grid seed=0,1 --rank 4 --epochs 3"
+    line = f"sweep ratings.csv --validation test.csv --model mf {grid} -o best --format json"
+    rows = json.loads(run(line).out)
+    assert [(row["beta"], row["seed"]) for row in rows] == [
+        (0.01, 0),
+        (0.01, 1),
+        (0.5, 0),
+        (0.5, 1),
+    ]
+    saved = json.loads(run("evaluate best test.csv --format json").out)
+    assert saved["rmse"] == pytest.approx(min(row["rmse"] for row in rows), abs=5e-4)
+
+
+def test_an_interrupted_sweep_prints_its_cells_and_saves_nothing(run, monkeypatch):
     def sweep(loss, data, grid, **options):
-        return types.SimpleNamespace(table=pd.DataFrame(grid), best=MODEL)
+        return types.SimpleNamespace(table=pd.DataFrame(grid), best=MODEL, interrupted=True)
 
     monkeypatch.setitem(vars(jaxemf), "sweep", sweep)
-    line = "sweep ratings.csv --model mf --grid beta=1e-5,.1 --grid rank=8,16 -o best --format json"
-    assert json.loads(run(line).out) == [{"beta": 1e-5, "rank": 8}, {"beta": 0.1, "rank": 16}]
-    assert repr(jaxemf.load("best")) == repr(MODEL)
+    printed = run("sweep ratings.csv --model mf --grid rank=8,16 -o partial", 130)
+    assert (printed.out.split(), os.path.exists("partial")) == (["rank", "8", "16"], False)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The `jaxemf` command. A user's mistake ends it with one line on stderr."""
 
+import atexit
+import gc
 import os
 import re
 import sys
@@ -27,7 +29,11 @@ _AS_OPTIONS = (
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run a command and exit: 0 for success, 1 for bad input, 2 for bad usage, 130 for Ctrl-C."""
-    _keep_compilations()
+    if "jax" not in sys.modules:  # the process is ours, rather than a program's that calls main
+        _keep_compilations()
+        # Imports make many lasting objects. Scanning them on the way in and out is wasted.
+        gc.set_threshold(500_000)
+        atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: console.note(f"jaxemf: warning: {message}")
@@ -53,7 +59,7 @@ def _fail(message: str, status: int = 1) -> NoReturn:
 
 def _keep_compilations() -> None:
     """Have JAX keep compiled code between commands. It reads these variables on import."""
-    if "jax" in sys.modules or "JAX_COMPILATION_CACHE_DIR" in os.environ:
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return
     folder = platformdirs.user_cache_path("jaxemf") / "compiled"
     try:

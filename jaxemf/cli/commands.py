@@ -169,7 +169,9 @@ def sweep(
     model: Annotated[str, Option(help="A loss, such as emf_user.")],
     grid: Annotated[list[str], Option(metavar="NAME=A,B", help="Values to try. Repeatable.")],
     output: Annotated[Path | None, Option("--output", "-o", help="Save the best model.")] = None,
-    select: Annotated[str, Option(help="The metric that picks the best.")] = "rmse",
+    select: Annotated[str | None, Option(help="The metric to pick by, such as rmse.")] = None,
+    folds: Annotated[int | None, Option(help="Cross-validate over this many folds.")] = None,
+    halving: Annotated[bool, Option("--halving", help="Drop poor cells early.")] = False,
     tags: o.Tags = None, features: o.Features = None, items: o.Items = None,
     rank: o.Rank = None, epochs: o.Epochs = None,
     learning_rate: o.Rate = None, solver: o.Solver = None, biases: o.Biases = None,
@@ -186,12 +188,16 @@ def sweep(
     data = o.dataset(context.params)
     if validation:
         options["validation"] = o.held_out(validation, data, context.params)
-    options |= {"select": select, "seed": seed, "progress": console.has_progress(quiet)}
-    result = jaxemf.sweep(loss, data, axes, **options)
-    if output:
+    if "seed" not in axes:
+        options["seed"] = seed
+    options |= {"select": select, "folds": folds, "halving": halving}
+    result = jaxemf.sweep(loss, data, axes, **options, progress=console.has_progress(quiet))
+    if output and not result.interrupted:  # the best of a few cells must not replace a model
         result.best.save(output)
         console.note(f"Saved the best model to {output}.", quiet)
     _output().show([result.table], form)
+    if result.interrupted:
+        raise typer.Exit(130)
 
 
 def _loss(name: str | None) -> Any:
