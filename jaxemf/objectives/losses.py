@@ -42,12 +42,12 @@ mf = _publish(
 )
 emf_user = emf = BUILTIN["emf"] = _publish(
     "emf_user",
-    mf + terms.explainability("lam", 0.02, "user_neighbors"),
+    mf + terms.explainability("lam", 0.01, "user_neighbors"),
     "mf + (lam/2) Σ_Ω W_ui ‖p_u − q_i‖², W = user_neighbors (Seton et al., Eq. 1 and 2).",
 )
 emf_item = _publish(
     "emf_item",
-    mf + terms.explainability("lam", 0.02, "item_neighbors"),
+    mf + terms.explainability("lam", 0.01, "item_neighbors"),
     "mf + (lam/2) Σ_Ω W_ui ‖p_u − q_i‖², W = item_neighbors (Seton et al., Eq. 1 and 3).",
 )
 ta_emf = _publish(
@@ -57,13 +57,13 @@ ta_emf = _publish(
 )
 pref_tag = _publish(
     "pref_tag",
-    emf_item + terms.similarity_error("gamma", 1e-4, "user_tag_similarity", "users"),
+    emf_item + terms.similarity_error("gamma", 3e-4, "user_tag_similarity", "users"),
     """emf_item + (gamma/2) Σ_u n_u Σ_{v∈N(u)} (S_uv − p_u·p_v)², S = user_tag_similarity
     (Seton et al., Eq. 11).""",
 )
 rel_tag = _publish(
     "rel_tag",
-    emf_user + terms.similarity_error("gamma", 1e-4, "item_tag_similarity", "items"),
+    emf_user + terms.similarity_error("gamma", 3e-4, "item_tag_similarity", "items"),
     """emf_user + (gamma/2) Σ_i n_i Σ_{j∈N(i)} (S_ij − q_i·q_j)², S = item_tag_similarity
     (Seton et al., Eq. 13).""",
 )
@@ -96,7 +96,7 @@ _feature_stage = terms.feature_error("beta", 1.0).replace(
 )
 amf = _publish(
     "amf",
-    _feature_stage.then(mf.replace(frozen=("items", "extras"))),
+    _feature_stage.then(mf.replace(frozen=("items", "extras"), solver="newton")),
     """Factor the 0/1 item × feature matrix, zeros included, then mf with Q frozen. A
     reconstruction of the baseline that Alshammari et al. describe in one sentence.""",
 )

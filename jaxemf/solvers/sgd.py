@@ -124,8 +124,8 @@ def _step_sizes(solver: SGD, plan: Plan, params: Params, cell: Cell) -> Sequence
     arrays, biased, some = plan.arrays, params.user_bias is not None, plan.sample
     assert some is not None
     norm = reach(arrays, biased) * (0.6 if biased else 1)
-    for vectors in d.partners(solver.formula, params, some):
-        norm = jnp.maximum(norm, (vectors**2).sum(1).mean())
+    for vectors in (*d.partners(solver.formula, params, some), params.users, params.items):
+        norm = jnp.maximum(norm, (vectors**2).sum(1).max())
     rate = cell.learning_rate
     if rate is None:
         bend = d.curvature(solver.formula, solver.formula.pairs(params, some), cell.hyper)
