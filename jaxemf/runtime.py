@@ -8,8 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxemf import limits
+from jaxemf.errors import SettingError
 
 T = TypeVar("T")
 
@@ -59,6 +62,37 @@ class Kernel:
 def kernel(**jit_options: Any) -> Callable[[Callable[..., Any]], Kernel]:
     """Decorate a function as a `Kernel`; takes the keywords of `jax.jit`."""
     return functools.partial(Kernel, **jit_options)
+
+
+def check_mesh(mesh: Any) -> None:
+    """Refuse anything but None or a mesh that this process takes part in."""
+    if mesh is None:
+        return
+    remedy = "For every device, pass jax.sharding.Mesh(jax.devices(), 'devices')."
+    if not isinstance(mesh, Mesh):
+        raise SettingError(f"mesh must be a jax.sharding.Mesh, not {mesh!r}. {remedy}")
+    devices = mesh.devices.ravel().tolist()
+    if jax.process_index() not in [getattr(device, "process_index", None) for device in devices]:
+        raise SettingError(f"mesh holds no device of this process: {devices}. {remedy}")
+    if len(set(devices)) < len(devices):
+        raise SettingError(f"mesh holds a device twice: {devices}. {remedy}")
+
+
+def place(tables: T, mesh: Mesh | None, split: bool = False) -> T:
+    """Put every table on the default device, or on a mesh: whole on each, or `split` by rows."""
+    if mesh is None:
+        return jax.device_put(tables)
+    sharding = NamedSharding(mesh, PartitionSpec(mesh.axis_names) if split else PartitionSpec())
+
+    def put(table: Any) -> jax.Array:
+        if isinstance(table, jax.Array) and table.sharding == sharding:
+            return table
+        # `device_put` would gather every process's whole table, to compare them.
+        return jax.make_array_from_callback(
+            np.shape(table), sharding, np.asarray(table).__getitem__
+        )
+
+    return jax.tree.map(put, tables)
 
 
 def free_memory() -> int:

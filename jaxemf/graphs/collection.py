@@ -62,10 +62,13 @@ class GraphSet:
         self._named: dict[tuple[str, Builder | None], Graph] = {}
         self._restored: Mapping[str, State] = {}
 
-    def get(self, name: str, builder: Builder | None = None) -> Graph:
-        """The graph `name`: by its choice, else by `builder`, else by the built-in builder."""
+    def get(self, name: str, builder: Builder | None = None, mesh: Any = None) -> Graph:
+        """The graph `name`: by its choice, else by `builder`, else by the built-in builder.
+
+        A built-in builder that takes a mesh gets `mesh`, unless its settings name another.
+        """
         if (name, builder) not in self._named:
-            self._named[name, builder] = self._resolve(name, builder)
+            self._named[name, builder] = self._resolve(name, builder, mesh)
         return self._named[name, builder]
 
     def with_choices(self, more: Mapping[str, Any] | None) -> GraphSet:
@@ -148,17 +151,17 @@ class GraphSet:
             "its settings or its builder instead."
         )
 
-    def _resolve(self, name: str, builder: Builder | None) -> Graph:
+    def _resolve(self, name: str, builder: Builder | None, mesh: Any) -> Graph:
         choice = self.choices.get(name, {})
         if isinstance(choice, Mapping):
             settings = dict(choice)
-            return self._build(name, settings.pop("builder", builder or name), settings)
+            return self._build(name, settings.pop("builder", builder or name), settings, mesh)
         if callable(choice):
-            return self._build(name, choice, {})
+            return self._build(name, choice, {}, mesh)
         # The entry holds on to the choice, so that no other object can take its id.
         return self._graphs.get(id(choice), lambda: (self._admit(name, choice), choice))[0]
 
-    def _build(self, name: str, builder: Any, settings: dict[str, Any]) -> Graph:
+    def _build(self, name: str, builder: Any, settings: dict[str, Any], mesh: Any) -> Graph:
         if isinstance(builder, functools.partial) and not builder.args:
             builder, settings = builder.func, builder.keywords | settings
         if not callable(builder):
@@ -167,6 +170,8 @@ class GraphSet:
         building.check_settings(name, builder, settings)
         parameters = inspect.signature(builder).parameters
         if builder in BUILDERS.values():
+            if "mesh" in parameters:
+                settings.setdefault("mesh", mesh)
             for part in parameters.keys() & PARTS.keys():
                 if settings.get(part) is None:
                     settings[part] = self.get(PARTS[part])

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, PartitionSpec
 
 from jaxemf import runtime
 from jaxemf.graphs import blocks, factor
@@ -173,10 +173,7 @@ class Cosine:
         cols, best = np.full((n_rows, k), -1, np.int32), np.zeros((n_rows, k), np.float32)
 
         def place(array: Any, split: bool = False) -> Any:
-            if mesh is None:
-                return array
-            spec = PartitionSpec(mesh.axis_names if split else None)
-            return jax.device_put(np.asarray(array), NamedSharding(mesh, spec))
+            return array if mesh is None else runtime.place(array, mesh, split)
 
         def search(first: int, panel: jax.Array, norms: np.ndarray, rows: slice) -> None:
             size = rows.stop - rows.start

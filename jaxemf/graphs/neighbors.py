@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from jaxemf import limits, runtime
 from jaxemf.data.dataset import Dataset
-from jaxemf.errors import SettingError, check_count
+from jaxemf.errors import check_count
 from jaxemf.graphs import blocks, nearest
 from jaxemf.graphs.building import builder, check_amount, costly
 from jaxemf.graphs.factor import DENSE_BYTES_PER_ENTRY, Factor
@@ -61,8 +61,7 @@ def item_neighbors(
 
 def _find(data: Dataset, axis: str, vectors: sp.sparray, k: int, mesh: Mesh | None) -> Lists:
     k = check_count("k", k)
-    if mesh is not None and not isinstance(mesh, Mesh):
-        raise SettingError(f"mesh must be a jax.sharding.Mesh, not a {type(mesh).__name__}.")
+    runtime.check_mesh(mesh)
     limits.require_memory(32 * vectors.shape[0] * k, f"Finding {k:,} nearest {axis}", "Lower k.")
 
     def search() -> dict[str, np.ndarray]:

@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 from jax.sharding import Mesh
 
+from jaxemf import runtime
 from jaxemf.errors import SettingError
 from jaxemf.serving import top
 from jaxemf.serving.scorer import Scorer
@@ -38,8 +39,7 @@ class Options:
             raise SettingError(
                 f"explainability must be a number from 0 up, not {weight!r}. Try 0.5 or 1."
             )
-        if not isinstance(self.mesh, Mesh | None):
-            raise SettingError(f"mesh must be a jax.sharding.Mesh, not {self.mesh!r}.")
+        runtime.check_mesh(self.mesh)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

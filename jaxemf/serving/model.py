@@ -202,7 +202,10 @@ class Model:
         return pd.DataFrame(columns, copy=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file for `jaxemf.load`, atomically. It holds the training ratings."""
+        """Write one file for `jaxemf.load`, atomically. It holds the training ratings.
+
+        Under `jax.distributed`, only process 0 writes.
+        """
         from jaxemf.serving.storage import save
 
         save(self, path)

@@ -4,6 +4,7 @@ import dataclasses
 import os
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxemf.data.dataset import Dataset, Taggings
@@ -33,6 +34,8 @@ _MISFIT = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeErr
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
     """Write `model` to one file. A kill or a full disk leaves an earlier file there whole."""
+    if jax.process_index() != 0:  # every process holds the same model
+        return
     archive.check_destination(path)
     for name in ("user_neighbors", "item_neighbors"):
         model.graphs.get(name)  # found once now, rather than by every process that explains

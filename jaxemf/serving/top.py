@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, PartitionSpec
 
 from jaxemf import limits, runtime
 from jaxemf.serving.scorer import Scorer
@@ -84,7 +84,7 @@ def top(
         height = -(-height // mesh.size) * mesh.size
     table = None if on_host else scorer.table
     if table is not None:
-        table = _place(_pad(table, (width, table.shape[1])), mesh, split=False)
+        table = runtime.place(_pad(table, (width, table.shape[1])), mesh)
 
     def block(start: int) -> tuple[np.ndarray, np.ndarray]:
         part = np.arange(start, min(start + height, len(users)))
@@ -99,7 +99,7 @@ def top(
         vectors = scorer.vectors(scored_as[part])
         vectors = _pad(vectors, hidden.shape) if table is None else vectors
         if mesh is not None:
-            vectors, hidden, values = _place((vectors, hidden, values), mesh, split=True)
+            vectors, hidden, values = runtime.place((vectors, hidden, values), mesh, split=True)
         found = top_block(vectors, table, hidden, values, candidates.weight, n=n, mesh=mesh)
         return np.asarray(found[0])[:count], np.asarray(found[1])[:count]
 
@@ -188,10 +188,3 @@ def _pad(array: np.ndarray, shape: tuple[int, ...], fill: float = 0) -> np.ndarr
     padded = np.full(shape, fill, array.dtype)  # np.pad costs more than one user's whole list
     padded[tuple(map(slice, array.shape))] = array
     return padded
-
-
-def _place(arrays: Any, mesh: Mesh | None, split: bool) -> Any:
-    if mesh is None:
-        return jax.device_put(arrays)
-    spec = PartitionSpec(mesh.axis_names) if split else PartitionSpec()
-    return jax.device_put(arrays, NamedSharding(mesh, spec))

@@ -9,9 +9,11 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 from jax.sharding import Mesh
 
+from jaxemf import runtime
 from jaxemf.objectives.arrays import Arrays, Hyper, Params
 from jaxemf.objectives.formula import Formula
 from jaxemf.objectives.start import mask_rank, noise
+from jaxemf.solvers.derivatives import sample
 
 
 class Cell(NamedTuple):
@@ -83,6 +85,35 @@ class Solver(abc.ABC):
         """The inverse of `pack`."""
         return state
 
+    def upload(self, arrays: Arrays) -> tuple[Arrays, Arrays | None]:
+        """A plan's arrays and its sample, with what every epoch reads put on the devices once.
+
+        Where tiles hold the ratings, their columns stay on the host: a copy would undo a mesh's
+        sharding, and gain nothing on a CPU. A kernel uploads only the arguments that it reads.
+        """
+        formula, layout = self.formula, arrays.layout
+        tiled = formula.pair_terms and (self.mesh or runtime.on_cpu() or not formula.table_terms)
+        fields = ["user_counts", "item_counts", "mean", "lowest", "highest"]
+        fields += [] if tiled else ["users", "items", "ratings"]
+        per_rating = [name for name, g in arrays.graphs.items() if getattr(g, "ndim", 2) == 1]
+        kept = per_rating if tiled else formula.pair_graphs
+        moved, graphs = runtime.place(
+            (
+                {name: getattr(arrays, name) for name in fields},
+                {name: graph for name, graph in arrays.graphs.items() if name not in kept},
+            ),
+            self.mesh,
+        )
+        arrays, some = arrays.replace(graphs=arrays.graphs | graphs), None
+        if layout is not None:  # tiles replace its chunks
+            layout = dataclasses.replace(layout, order=None, starts=None, sizes=None, owners=None)
+        if formula.pair_terms:
+            some = sample(arrays, formula.pair_graphs)
+            read = {name: some.graphs[name] for name in (*graphs, *formula.pair_graphs)}
+            some = some.replace(graphs=read, cells={})
+        layout, some = runtime.place((layout, some), self.mesh)
+        return arrays.replace(layout=layout, **moved), some
+
     def trainable(self, change: Params, cell: Cell) -> Params:
         """`change`, with zeros for frozen tables and for columns past the rank."""
         frozen = {
@@ -96,11 +127,3 @@ class Solver(abc.ABC):
         tables, structure = jax.tree.flatten(params)
         random = [noise(0, 8 + n, t.shape).astype(t.dtype) for n, t in enumerate(tables)]
         return self.trainable(jax.tree.unflatten(structure, random), cell)
-
-
-def slim(arrays: Arrays) -> Arrays:
-    """`arrays` without the chunks of its layout, which tiles have replaced."""
-    if arrays.layout is None:
-        return arrays
-    bare = dataclasses.replace(arrays.layout, order=None, starts=None, sizes=None, owners=None)
-    return arrays.replace(layout=bare)

@@ -8,12 +8,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding
 
+from jaxemf import runtime
 from jaxemf.objectives.arrays import Arrays, Params
 from jaxemf.solvers import derivatives as d
 from jaxemf.solvers import ring
-from jaxemf.solvers.contract import Cell, Plan, Solver, slim
+from jaxemf.solvers.contract import Cell, Plan, Solver
 from jaxemf.solvers.layout import Tile, tiles
 
 
@@ -23,7 +23,7 @@ class FullBatch(Solver):
 
     def plan(self, arrays: Arrays) -> Plan:
         if not self.formula.pair_terms:
-            return Plan(slim(arrays) if self.mesh else jax.device_put(slim(arrays)), None, None)
+            return Plan(*self.upload(arrays), None)
         layout, graphs = arrays.layout, self.formula.pair_graphs
         every = tiles(arrays, graphs)
         own, other = (
@@ -35,8 +35,7 @@ class FullBatch(Solver):
             every = jax.tree.map(
                 lambda table: np.pad(table, [(0, spare)] + [(0, 0)] * (table.ndim - 1)), every
             )
-        where = NamedSharding(self.mesh, ring.SPLIT) if self.mesh else None
-        return Plan(slim(arrays), d.sample(arrays, graphs), jax.device_put(every, where))
+        return Plan(*self.upload(arrays), runtime.place(every, self.mesh, split=True))
 
     def evaluate(self, plan: Plan, params: Params, cell: Cell) -> tuple[jax.Array, Params]:
         """The loss and its gradient. Whatever a caller leaves unused is compiled away."""

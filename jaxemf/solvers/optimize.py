@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxemf import runtime
 from jaxemf.errors import SettingError, check_count, check_names
 from jaxemf.objectives.arrays import Arrays, Hyper, Params
 from jaxemf.objectives.objective import Loss, Objective, as_objective, check_shapes
@@ -131,8 +132,8 @@ def optimize(
 
 
 def spread(stage: Stage, arrays: Arrays, mesh: Any, cores: int) -> Stage:
-    """`stage`, with its solver set to use a mesh, or as many of `cores` as the blocks allow."""
+    """`stage`, with its solver set to use a mesh, or as many CPU `cores` as the blocks allow."""
     threads = 1
-    if mesh is None and isinstance(stage.solver, SGD):
+    if mesh is None and runtime.on_cpu() and isinstance(stage.solver, SGD):
         threads = min(len(arrays.layout.starts), 2 ** (cores.bit_length() - 1))
     return stage._replace(solver=dataclasses.replace(stage.solver, mesh=mesh, threads=threads))

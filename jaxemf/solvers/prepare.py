@@ -93,8 +93,12 @@ def host_arrays(
     biases: bool,
     extra: list[str],
     devices: int = 1,
+    mesh: Any = None,
 ) -> Arrays:
-    """`prepare`, with one entry per rating left on the host. A plain function gets `extra` too."""
+    """`prepare`, with one entry per rating left on the host. A plain function gets `extra` too.
+
+    The layout suits this many `devices`, and neighbors are found on `mesh`.
+    """
     counts = data.user_counts, data.item_counts
     ratings = targets(data.ratings, data, normalize)
     parts = {None: rated_pairs(data.user_rows, data.item_rows, ratings, counts)}
@@ -110,8 +114,9 @@ def host_arrays(
                 f"a pair term reads the graph {min(both)!r} per rating and a table term reads it "
                 "whole. Give it another name in one of them."
             )
-        for name in {*per_pair, *whole, *(extra if stage.plain else ())}:
-            graph = graphs.get(name, stage.builders.get(name))
+        # Sorted, since the processes of a mesh must build the graphs in one order.
+        for name in sorted({*per_pair, *whole, *(extra if stage.plain else ())}):
+            graph = graphs.get(name, stage.builders.get(name), mesh)
             if name in per_pair and graph.shape != data.shape:
                 raise SettingError(
                     f"a pair term reads users × items graphs, and {name!r} is {graph}. Read it in "

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +11,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxemf import runtime
+from jaxemf.errors import SettingError
 from jaxemf.objectives.arrays import Arrays
 from jaxemf.solvers.layout import Tile, partner, tiles
 
@@ -18,7 +22,32 @@ SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
 
 def flatten(mesh: Mesh | None) -> Mesh | None:
     """All the devices of a mesh of any shape, along one axis."""
+    runtime.check_mesh(mesh)
     return None if mesh is None else Mesh(mesh.devices.ravel(), (AXIS,))
+
+
+def poll(number: int, mesh: Mesh | None) -> np.ndarray:
+    """The `number`, below 2³², that each process of the mesh brings."""
+    if mesh is None:
+        return np.array([number])
+    own = runtime.place(np.full(mesh.size, number, np.uint32), mesh, split=True)
+    return np.asarray(_everywhere(own, mesh))
+
+
+@runtime.kernel(static_argnums=1)
+def _everywhere(table: jax.Array, mesh: Mesh) -> jax.Array:
+    return replicate(table, mesh)
+
+
+def require_same(mesh: Mesh | None, what: str, remedy: str, values: Any) -> None:
+    """Refuse to go on if processes differ in a pytree: they would mix their jobs, unnoticed."""
+    if mesh is None or not mesh.is_multi_process:
+        return
+    checksum = 0
+    for leaf in jax.tree.leaves(values):
+        checksum = zlib.crc32(np.ascontiguousarray(leaf).data, checksum)
+    if np.ptp(poll(checksum, mesh)):
+        raise SettingError(f"the processes of the mesh have different {what}. {remedy}.")
 
 
 def shard_tiles(arrays: Arrays, graphs: list[str], mesh: Mesh) -> Tile:
@@ -37,6 +66,13 @@ def shard_tiles(arrays: Arrays, graphs: list[str], mesh: Mesh) -> Tile:
     return jax.tree.map(assemble, *shares)
 
 
+def share(tables: Any, mesh: Mesh | None) -> Any:
+    """Copy the tables that lie on one device to all of the mesh, and leave those on the host."""
+    if mesh is None:
+        return tables
+    return jax.tree.map(lambda t: runtime.place(t, mesh) if isinstance(t, jax.Array) else t, tables)
+
+
 def shard_rows(tables: Any, mesh: Mesh) -> Any:
     """Give each device its group of the rows of every table."""
     return jax.lax.with_sharding_constraint(tables, NamedSharding(mesh, SPLIT))
@@ -51,18 +87,23 @@ def rotate(visit: Callable[..., Any], mesh: Mesh, rows: Any, tiles: Tile, shared
     """One epoch: each device does `visit(rows, tiles, shared)` with each group of others."""
     devices = range(mesh.size)
 
-    def hand_on(turn: int) -> Callable[[Any], Any]:
+    def route(turn: int) -> tuple[tuple[int, int], ...]:
         wants = {partner(device, (turn + 1) % mesh.size, mesh.size): device for device in devices}
-        route = [(device, wants[partner(device, turn, mesh.size)]) for device in devices]
-        return lambda others: jax.lax.ppermute(others, AXIS, route)
+        return tuple((device, wants[partner(device, turn, mesh.size)]) for device in devices)
+
+    # The turns share a few routes, so the program does not grow with the mesh.
+    by_turn = [route(turn) for turn in devices]
+    routes = sorted(set(by_turn))
+    hand_on = [functools.partial(jax.lax.ppermute, axis_name=AXIS, perm=way) for way in routes]
+    ways = np.array([routes.index(way) for way in by_turn], np.int32)
 
     def on_device(rows: Any, tiles: Tile, shared: Any) -> Any:
-        loss = 0.0
-        for turn in devices:
-            own_tiles = jax.tree.map(lambda table, turn=turn: table[0, turn], tiles)
-            (owners, others), part = visit(rows, own_tiles, shared)
-            rows, loss = (owners, hand_on(turn)(others)), loss + part
-        return rows, jax.lax.psum(loss, AXIS)
+        def turn(rows: Any, work: tuple[Tile, jax.Array]) -> Any:
+            (owners, others), loss = visit(rows, work[0], shared)
+            return (owners, jax.lax.switch(work[1], hand_on, others)), loss
+
+        rows, losses = jax.lax.scan(turn, rows, (jax.tree.map(lambda t: t[0], tiles), ways))
+        return rows, jax.lax.psum(losses.sum(), AXIS)
 
     specs: dict[str, Any] = {"in_specs": (SPLIT, SPLIT, WHOLE), "out_specs": (SPLIT, WHOLE)}
     return jax.shard_map(on_device, mesh=mesh, check_vma=False, **specs)(rows, tiles, shared)

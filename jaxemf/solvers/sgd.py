@@ -20,7 +20,7 @@ from jaxemf.objectives.start import reach
 from jaxemf.runtime import kernel
 from jaxemf.solvers import bounds, ring
 from jaxemf.solvers import derivatives as d
-from jaxemf.solvers.contract import Cell, Plan, Solver, slim
+from jaxemf.solvers.contract import Cell, Plan, Solver
 from jaxemf.solvers.derivatives import Side
 from jaxemf.solvers.layout import Tile, partner, tiles
 
@@ -64,7 +64,7 @@ class SGD(Solver):
             else runtime.parallel(arrange, turns)
         )
         blocks, _, steps, _ = arrays.layout.starts.shape
-        return Plan(slim(arrays), d.sample(arrays, graphs), arranged, blocks * steps)
+        return Plan(*self.upload(arrays), arranged, blocks * steps)
 
     def init(self, plan: Plan, params: Params, cell: Cell) -> State:
         return _init(self, dataclasses.replace(plan, tiles=None), params, cell)

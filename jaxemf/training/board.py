@@ -32,8 +32,8 @@ class Board:
         self.file: Checkpoint | None = None
         self.lock = threading.Lock()
 
-    def resume(self, file: Checkpoint) -> None:
-        self.file, saved = file, file.load()
+    def resume(self, file: Checkpoint, mesh: Any) -> None:
+        self.file, saved = file, file.load(mesh)
         if saved:
             self.scores = {tuple(key): scores for key, scores in saved[0]}  # type: ignore[misc]
 

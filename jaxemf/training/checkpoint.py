@@ -10,9 +10,11 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from jaxemf.errors import SettingError
 from jaxemf.serving import archive
+from jaxemf.solvers import ring
 
 
 class Checkpoint:
@@ -35,11 +37,14 @@ class Checkpoint:
             leaves = {str(index): leaf for index, leaf in enumerate(jax.tree.leaves(tables))}
             archive.write(self.path, self.kind, {"job": self.job, "notes": notes}, leaves)
 
-    def load(self) -> tuple[Any, list[np.ndarray]] | None:
+    def load(self, mesh: Mesh | None = None) -> tuple[Any, list[np.ndarray]] | None:
         """The notes and leaves that were last saved, or None if there is no file yet."""
-        if not Path(self.path).exists():
+        found = Path(self.path).exists()
+        header, leaves = archive.read(self.path, self.kind) if found else ({}, {})
+        remedy = f"Put {self.path} in a folder that they all share, or copy it from process 0"
+        ring.require_same(mesh, "checkpoints", remedy, json.dumps(header).encode())
+        if not found:
             return None
-        header, leaves = archive.read(self.path, self.kind)
         if header["job"] != self.job:
             raise SettingError(
                 f"{self.path} was written for other data or other settings. Repeat the call that "

@@ -26,6 +26,7 @@ from jaxemf.runtime import kernel
 from jaxemf.serving.from_params import factors
 from jaxemf.serving.model import Model
 from jaxemf.serving.trained import Trained
+from jaxemf.solvers import ring
 from jaxemf.solvers.optimize import Stage
 from jaxemf.solvers.prepare import host_arrays, rating_scale
 
@@ -35,7 +36,12 @@ _clear = kernel(static_argnums=0)(clear_unrated)
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Job:
-    """`plain_graphs` names the graphs that a plain function gets."""
+    """A loss, its data and its graphs.
+
+    Attributes:
+        plain_graphs: the names of the graphs that a plain function gets.
+        sharded: whether the ratings are split over `mesh`. A sweep splits its cells instead.
+    """
 
     objective: Objective
     data: Dataset
@@ -44,12 +50,13 @@ class Job:
     biases: bool
     plain_graphs: list[str]
     mesh: Mesh | None = None
+    sharded: bool = True
 
     @cached_property
     def arrays(self) -> Arrays:
         """Built on first use, after the cheap checks have passed."""
-        devices = self.mesh.size if self.mesh else 1
-        options = self.normalize, self.biases, self.plain_graphs, devices
+        devices = self.mesh.size if self.mesh and self.sharded else 1
+        options = self.normalize, self.biases, self.plain_graphs, devices, self.mesh
         return host_arrays(self.objective, self.data, self.graphs, *options)
 
     @property
@@ -68,6 +75,12 @@ class Job:
             f"Training {users:,} users and {items:,} items at rank {rank:,}",
             "Choose a lower rank, or filter out rare users and items.",
         )
+
+    def require_agreement(self, settings: Any) -> None:
+        """Refuse a mesh whose processes differ in their ratings or in this pytree of numbers."""
+        ratings = self.data.shape, self.data.user_rows, self.data.item_rows, self.data.ratings
+        remedy = "Give each the whole data set and the same arguments: they share out the work"
+        ring.require_same(self.mesh, "ratings or settings", remedy, (ratings, settings))
 
     def enter(self, stage: Stage, params: Params) -> Params:
         """`params`, ready to start a stage from given values or from an earlier stage."""

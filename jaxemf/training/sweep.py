@@ -123,12 +123,12 @@ def sweep(
         hyper, graphs: as for `train`, for every cell.
         batch: cells under one `vmap` on each device; by default what suits the device.
         memory: bytes for the cells' tables; by default half of what is free.
-        mesh: devices over which to spread the cells.
+        mesh: devices over which to spread the cells, and on which `best` is refit.
         checkpoint: a file that keeps finished cells. The same call resumes from it.
         options: rank, seed, learning_rate, epochs, solver, biases and normalize, as for `train`.
     """
     check_names("option", options, OPTIONS)
-    objective, cells = as_objective(loss), expand(grid)
+    objective, cells, mesh = as_objective(loss), expand(grid), ring.flatten(mesh)
     choose_graphs(objective, data, graphs)
     if validation is not None and folds is not None:
         raise SettingError("give either validation or folds, not both.")
@@ -141,7 +141,9 @@ def sweep(
         splits = [split.per_user(data, 0.1, seed) if validation is None else (data, validation)]
 
     shared = options | check_hyper(hyper)
-    trials = [_trials(objective, part, graphs, [shared | c for c in cells]) for part, _ in splits]
+    settings = [shared | cell for cell in cells]
+    trials = [_trials(objective, part, graphs, settings, mesh) for part, _ in splits]
+    trials[0][0].job.require_agreement([(t.rank, t.seed, t.stages[-1][2:]) for t in trials[0]])
     rated = trials[0][0].job.predicts_ratings
     select = select or ("rmse" if rated else "ndcg")
     wanted = [select, *([metrics] if isinstance(metrics, str) else metrics)]
@@ -152,11 +154,11 @@ def sweep(
         built = trials[0][0].job.graphs.settings
         about = repr(objective), cells, shared, built, select, board.metrics, halving
         rows = [(p.user_rows, p.item_rows, p.ratings, p.taggings) for p, _ in splits]
-        board.resume(Checkpoint(checkpoint, "sweep", about, (rows, [t[:3] for t in tests])))
+        board.resume(Checkpoint(checkpoint, "sweep", about, (rows, [t[:3] for t in tests])), mesh)
 
     budget = runtime.free_memory() / 2 if memory is None else check_number("memory", memory, True)
     batch = batch if batch is None else check_count("batch", batch)
-    runner = Runner([t for fold in trials for t in fold], budget, batch, ring.flatten(mesh))
+    runner = Runner([t for fold in trials for t in fold], budget, batch, mesh)
     interrupted = board.fill(runner, _RUNGS if halving else (1.0,), progress)
 
     leader = board.leader if validation is not None else None
@@ -166,13 +168,16 @@ def sweep(
         if leader and leader[1] == cell:
             return leader[2]
         chosen, weights, _ = interpret(objective, shared | cells[cell])
-        return train(loss, data, hyper=weights, graphs=choices[cell], progress=progress, **chosen)
+        chosen |= {"hyper": weights, "graphs": choices[cell], "mesh": mesh}
+        return train(loss, data, progress=progress, **chosen)
 
     table = pd.concat([pd.DataFrame(cells, range(len(cells))), board.table()], axis=1)
     return SweepResult(table, select, interrupted, cells, board.ranked(range(len(cells)), 1), model)
 
 
-def _trials(objective: Any, data: Dataset, graphs: Any, cells: list[dict[str, Any]]) -> list[Trial]:
+def _trials(
+    objective: Any, data: Dataset, graphs: Any, cells: list[dict[str, Any]], mesh: Mesh | None
+) -> list[Trial]:
     """A trial for each cell. Those with the same graphs and scale share a job, so one build."""
     base, jobs, trials = choose_graphs(objective, data, graphs), {}, []
     for cell in cells:
@@ -181,7 +186,8 @@ def _trials(objective: Any, data: Dataset, graphs: Any, cells: list[dict[str, An
         key = json.dumps([changed, normalize, biases], sort_keys=True, default=repr)
         if key not in jobs:
             chosen = base.with_choices(changed)
-            jobs[key] = Job(objective, data, chosen, normalize, biases, list(chosen.choices))
+            names = list(chosen.choices)
+            jobs[key] = Job(objective, data, chosen, normalize, biases, names, mesh, sharded=False)
         job, rate = jobs[key], options.get("learning_rate")
         rate = rate if rate is None else check_number("learning_rate", rate, positive=True)
         solving = options.get("solver"), options.get("epochs"), rate

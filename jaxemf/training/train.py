@@ -70,7 +70,7 @@ def train(
             after `patience` epochs without a gain.
         init: starting values; they set the rank.
         progress: show a bar on stderr; by default only in a terminal or a notebook.
-        mesh: devices over which to shard the ratings and the factors.
+        mesh: devices over which to shard the ratings and the factors, and to find neighbors.
         graphs: by name: a dict of settings, a builder, or a built graph.
         checkpoint: a file that is written every `checkpoint_every` epochs. The same call resumes
             from it, to the same result.
@@ -88,6 +88,7 @@ def train(
     biased = biases or (init is not None and init.user_bias is not None)
     stages = choose_stages(objective, biased, given, solver, epochs, learning_rate)
     seed, every = check_count("seed", seed, 0), check_count("checkpoint_every", checkpoint_every)
+    job.require_agreement((rank, seed, normalize, [stage[2:] for stage in stages]))
     params = _start(job, rank, init, seed)
     if init is not None:
         params = job.enter(stages[0], params)
@@ -132,7 +133,7 @@ class _Notes:
 
     stage: int = 0
     epoch: int = 0
-    schedule: list[float] = dataclasses.field(default_factory=list)  # `remaining`, by epoch
+    cooling: list[float] | None = None  # `remaining` for the last epochs, once validation stalls
     history: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     best: float = math.inf
     best_epoch: int = 0
@@ -152,15 +153,14 @@ class _Run:
 
     def finish(self, params: Params, bar: Any) -> Params:
         """Run, or resume, every stage."""
-        saved = self.file.load() if self.file else None
+        saved = self.file.load(self.job.mesh) if self.file else None
         if saved:
             self.notes = _Notes(**saved[0])
             bar.update(len(self.notes.history))
         for index in range(self.notes.stage, len(self.stages)):
             stage = self.stages[index]
             if not saved:
-                schedule = [1 - epoch / stage.epochs for epoch in range(stage.epochs)]
-                self.notes = _Notes(index, 0, schedule, self.notes.history)
+                self.notes = _Notes(index, history=self.notes.history)
                 params = self.job.enter(stage, params) if index else params
             params, saved = self._stage(stage, params, saved and saved[1], bar), None
         return params
@@ -176,8 +176,9 @@ class _Run:
             shape = jax.tree.structure((_pack(solver, state), params if validated else None))
             packed, self.best = jax.tree.unflatten(shape, saved)
             state = _unpack(solver, packed)
-        while notes.epoch < len(notes.schedule):
-            state, loss = solver.step(plan, state, cell, notes.schedule[notes.epoch])
+        while notes.epoch < stage.epochs and notes.cooling != []:
+            remaining = notes.cooling.pop(0) if notes.cooling else 1 - notes.epoch / stage.epochs
+            state, loss = solver.step(plan, state, cell, remaining)
             notes.epoch += 1
             row = {"epoch": notes.epoch, "stage": stage.objective.name, "loss": float(loss)}
             self._require(math.isfinite(row["loss"]))
@@ -201,11 +202,11 @@ class _Run:
         badness = value if metric in LOWER_IS_BETTER else -value
         if badness < notes.best:
             notes.best, notes.best_epoch, self.best = badness, notes.epoch, params
-        elif notes.epoch - notes.best_epoch == self.patience:
+        elif notes.cooling is None and notes.epoch - notes.best_epoch >= self.patience:
             # Stopping at a large step would return its noise, so let the step die away first.
-            step, cooling = notes.schedule[notes.epoch - 1], _COOLING * solver.decays
-            if len(notes.schedule) > notes.epoch + cooling:
-                notes.schedule[notes.epoch :] = np.linspace(step, 0, cooling + 2)[1:-1].tolist()
+            epochs = self.stages[-1].epochs
+            last = min(_COOLING * solver.decays, epochs - notes.epoch)
+            notes.cooling = np.linspace(1 - notes.epoch / epochs, 0, last + 1)[:-1].tolist()
         return {f"validation_{metric}": value}
 
     def _require(self, sound: bool) -> None:

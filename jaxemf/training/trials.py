@@ -16,6 +16,7 @@ from jaxemf import runtime
 from jaxemf.objectives.arrays import Params
 from jaxemf.objectives.start import initialize
 from jaxemf.serving.model import Model
+from jaxemf.solvers import ring
 from jaxemf.solvers.batch import Batch
 from jaxemf.solvers.contract import Cell, Plan
 from jaxemf.solvers.optimize import Stage
@@ -57,6 +58,8 @@ class Runner:
     """
 
     def __init__(self, trials: list[Trial], memory: float, batch: int | None, mesh: Mesh | None):
+        if mesh:  # memory sets the shapes, on which all processes must agree
+            memory = 1024.0 * ring.poll(int(min(memory / 1024, 2**32 - 1)), mesh).min()
         self.memory, self.batch, self.mesh = memory, batch, mesh
         self.widest = max(trial.rank for trial in trials)
         self.room_to_pause = sum(t.job.bytes_per_run(self._width(t)) for t in trials) / 2 < memory
@@ -74,7 +77,9 @@ class Runner:
                 }.values():
                     if (job, stage.solver) not in self.plans:
                         arrays = stage.objective.own_arrays(job.arrays)
-                        self.plans[job, stage.solver] = stage.solver.plan(arrays)
+                        self.plans[job, stage.solver] = ring.share(
+                            stage.solver.plan(arrays), self.mesh
+                        )
 
                 def work(batch: tuple[list[Trial], int]) -> None:
                     for trial, params in self._train(*batch, share):
