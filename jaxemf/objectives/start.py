@@ -106,5 +106,10 @@ def initialize(
     first = objective.stages[0]
     summary = first.own_arrays(arrays).replace(users=None, items=None, ratings=None, layout=None)
     summary = summary.replace(graphs=arrays.graphs if starts else {})
+    if objective.earlier:  # rated rows that the first stage misses could never leave p = q = 0
+        summary = summary.replace(
+            user_counts=summary.user_counts + arrays.user_counts,
+            item_counts=summary.item_counts + arrays.item_counts,
+        )
     seed = seed % 2**31 if isinstance(seed, int) else seed
     return _start(first.formula, starts, width, summary, width if rank is None else rank, seed)

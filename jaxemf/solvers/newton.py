@@ -24,6 +24,7 @@ Block = dict[str, Any]  # some fields of Params
 _BLOCKS = (("users", "user_bias"), ("items", "item_bias"), ("extras",))
 _CG_STEPS = 3
 _HALVINGS = 12
+_FLAT = 1e-4  # of the expected curvature; with less, a step would only magnify rounding errors
 _LARGEST_GRAM = 1024  # past this rank, diagonalizing costs more than it saves
 
 
@@ -130,9 +131,10 @@ def _conjugate_gradients(
         direction = add(eased, d.divide(new_size, size), direction)
         bent = bend(direction)
         curvature = inner(direction, bent)
-        # Where the loss curves down, fall back on the preconditioned gradient.
-        length = jnp.where(curvature > 0, d.divide(new_size, curvature), first)
-        residual = add(residual, jnp.where(curvature > 0, -length, 0), bent)
+        # Where the loss is flat or curves down, fall back on the preconditioned gradient.
+        bends = curvature > _FLAT * new_size
+        length = jnp.where(bends, d.divide(new_size, curvature), first)
+        residual = add(residual, jnp.where(bends, -length, 0), bent)
         return (add(way, length, direction), residual, direction, new_size), None
 
     zero = jax.tree.map(jnp.zeros_like, target)
