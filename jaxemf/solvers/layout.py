@@ -21,6 +21,8 @@ _STATIC = {"static": True}
 _WIDTHS = (1, 2, 4, 8)
 _CHUNK_COST = 1.5  # of moving an owner's row, in ratings
 _CACHE_TILE = 512  # ratings
+_DEVICE_TILE = 2**15  # ratings; it bounds the rows that an accelerator gathers in one step
+_DEVICE_STEPS = 128  # per epoch; with half as many, the busiest rows converge more slowly
 _LEAST_STEPS = 64  # per epoch, so that small data converge too
 
 
@@ -118,7 +120,7 @@ def lay_out(arrays: Arrays, devices: int = 1) -> Layout:
     if runtime.on_cpu():
         height = int(np.clip(most * blocks**2 // _LEAST_STEPS, 1, _CACHE_TILE // width))
     else:  # few, large steps
-        height = -(-most * blocks // _LEAST_STEPS)
+        height = min(-(-most * blocks // _DEVICE_STEPS), _DEVICE_TILE // width)
     steps = -(-most // height)
     # A row's chunks go to different tiles, whose order is then shuffled.
     turn = np.random.default_rng(0).permutation(steps)

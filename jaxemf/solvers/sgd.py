@@ -137,7 +137,7 @@ def _step_sizes(solver: SGD, plan: Plan, params: Params, cell: Cell) -> Sequence
         step = rate * jnp.minimum(1, _MOST_AT_ONCE * plan.visits / jnp.maximum(counts, 1))
         bias_step = step
         if solver.decays:
-            step /= jnp.sqrt(1 + _SLOWING * counts)
+            step = jnp.minimum(step, rate / jnp.sqrt(1 + _SLOWING * counts))
             bias_step = step * norm / 2  # a bias meets 1 where factors meet a vector of this norm
         shrinking = cell.hyper["bias_ridge"] * _MOST_AT_ONCE / jnp.maximum(counts, _MOST_AT_ONCE)
         bias_step /= 1 + bias_step * shrinking
