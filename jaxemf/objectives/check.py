@@ -306,7 +306,8 @@ class _Check:
         direction = random.normal(size=start[name].shape)
 
         def values(step: float) -> np.ndarray:
-            moved = structure.unflatten((start | {name: start[name] + step * direction}).values())
+            tables = start | {name: start[name] + step * direction}
+            moved = jax.tree.unflatten(structure, tables.values())
             return np.array(_term_values(self.formula, moved, self.arrays, trial.hyper))
 
         slopes = np.array([(values(step) - values(-step)) / (2 * step) for step in _STEPS])
