@@ -114,7 +114,7 @@ etimf = _publish(
 )
 tagicofi = _publish(
     "tagicofi",
-    _global_mf + terms.laplacian("beta", 0.01, "tfidf_similarity"),
+    _global_mf + terms.laplacian("beta", 0.1, "tfidf_similarity"),
     "etimf with the Laplacian of tfidf_similarity: the TagiCoFi baseline of the ETIMF paper.",
 )
 

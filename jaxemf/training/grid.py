@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxemf import limits
 from jaxemf.errors import LimitError, SettingError, check_names
-from jaxemf.graphs import BUILDERS
+from jaxemf.graphs.building import BUILDERS, PARTS
 from jaxemf.objectives.objective import Objective
 
 Grid = Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -61,13 +61,19 @@ def _values(values: Any) -> list[Any]:
 def interpret(objective: Objective, cell: Mapping[str, Any]) -> Settings:
     """Sort a cell into options of `train`, hyperparameters, and "graph.setting" values."""
     hyper = {*objective.hyperparameters, *(f"{s.name}.epochs" for s in objective.earlier)}
-    graphs = {*BUILDERS, *(name for stage in objective.stages for name in stage.builders)}
+    read = {name for stage in objective.stages for name in stage.builders}
+    graphs = {*BUILDERS, *read}
     settings = Settings({}, {}, {})
     for name, value in cell.items():
         graph, _, setting = str(name).partition(".")
         if name in OPTIONS:
             settings.options[name] = value
         elif name not in hyper and setting and graph in graphs:
+            if not (objective.plain or graph in read or (read and graph in PARTS.values())):
+                raise SettingError(
+                    f"{objective.name} does not read the graph {graph!r}, so sweeping {name!r} "
+                    f"would change nothing. It reads: {', '.join(sorted(read)) or 'no graph'}."
+                )
             settings.graphs.setdefault(graph, {})[setting] = value
         else:
             if not objective.plain:
