@@ -23,13 +23,13 @@ _NARROWEST = 32
 _COUNT_WEIGHT = 0.3
 
 
-def user_profiles(data: Dataset, rank: int = 64, ridge: float = 2.0) -> Graph:
+def user_profiles(data: Dataset, rank: int = 64, ridge: float = 3.0) -> Graph:
     """Users × traits: which items a user rated, in `rank` dimensions, and how many."""
     left, values, _ = _who_rated_what(data, rank)
     return _regression(_traits(left * values, data.user_counts), ridge, "users")
 
 
-def item_profiles(data: Dataset, rank: int = 64, ridge: float = 2.0) -> Graph:
+def item_profiles(data: Dataset, rank: int = 64, ridge: float = 3.0) -> Graph:
     """Items × traits: who rated an item, in `rank` dimensions, how many, and its description.
 
     For an item that nobody rated, the first two are estimated from the description.
@@ -39,10 +39,10 @@ def item_profiles(data: Dataset, rank: int = 64, ridge: float = 2.0) -> Graph:
     if not described.nnz:
         return _regression(traits, ridge, "items")
     left, values, _ = spectrum(described, max(_NARROWEST, _CELLS // len(traits)), passes=2)
-    uses = data.tag_counts.sum(axis=1) + data.item_features.sum(axis=1)
-    content = np.hstack([left * values, _amounts(uses)])
-    rated = data.item_counts > 0
-    if (new := ~rated & (uses > 0)).any():
+    rated, labeled = data.item_counts > 0, blocks.lengths(described) > 0
+    taggings = _amounts(data.tag_counts.sum(axis=1))
+    content = np.column_stack([left * values, taggings, labeled | (taggings != 0)])
+    if (new := ~rated & content.any(axis=1)).any():
         gram = content[rated].T @ content[rated] + np.eye(content.shape[1])
         traits[new] = content[new] @ np.linalg.solve(gram, content[rated].T @ traits[rated])
     return _regression(np.hstack([traits, content]), ridge, "items")
@@ -66,20 +66,21 @@ def _traits(vectors: np.ndarray, counts: np.ndarray) -> np.ndarray:
     # A row that the leading components miss has no direction, only rounding errors.
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     directions = vectors / np.maximum(lengths, 1e-3 * lengths.max())
-    return np.hstack([directions, _amounts(counts)]) * (counts > 0)[:, None]
+    return np.column_stack([directions, _amounts(counts), counts > 0]) * (counts > 0)[:, None]
 
 
 def _amounts(counts: np.ndarray) -> np.ndarray:
-    """A constant and the standardized logarithm of each count, or zeros where it is 0."""
-    some, logs = counts > 0, np.log1p(counts)
-    logs = _COUNT_WEIGHT * (logs - logs[some].mean()) / max(logs[some].std(), 0.1)
-    return (np.column_stack([np.ones(len(logs)), logs]) * some[:, None]).astype(np.float32)
+    """Standardized logarithms. A count of 0 is taken as average: the row may just be new."""
+    amounts, logs = np.zeros(len(counts), np.float32), np.log1p(counts[counts > 0])
+    if len(logs):
+        amounts[counts > 0] = _COUNT_WEIGHT * (logs - logs.mean()) / max(logs.std(), 0.1)
+    return amounts
 
 
 def _regression(traits: np.ndarray, ridge: float, rows: str) -> Graph:
     """X with X Xᵀ = F (FᵀF + ridge·I)⁻¹ Fᵀ, for the traits F."""
     if not check_amount("ridge", ridge):
-        raise SettingError("the ridge of a profile must be above 0. Try 2.")
+        raise SettingError("the ridge of a profile must be above 0. Try 3.")
     squares, turn = np.linalg.eigh((traits.T @ traits).astype(np.float64))
     # The floor keeps X Xᵀ below the identity in float32, and so the loss above zero.
     scale = np.sqrt(np.maximum(squares, 0) + max(ridge, 1e-5 * squares[-1]))

@@ -13,9 +13,12 @@ from jaxemf.objectives.arrays import Arrays, Hyper, Params
 from jaxemf.objectives.formula import EXACT, Pair
 from jaxemf.objectives.interest import interest
 from jaxemf.objectives.profiles import item_profiles, user_profiles
+from jaxemf.objectives.start import noise, reach
 
-# These shape the ranker's scores once its factors are trained; see `serving.neighborhood`.
+# These shape the scores once the factors are trained: see `serving.neighborhood` for the ranker's
+# and `serving.corrected` for the rater's.
 SCORING = {"neighbors": 0.9, "content": 0.06, "popularity": -0.05}
+CORRECTION = {"neighbors": 0.0, "content": 0.0}
 _PRIORS = {"prior": 8.0, "bias_prior": 14.0}
 
 
@@ -72,6 +75,16 @@ def _weighted_squares(
     return sum(parts[1:], parts[0])
 
 
+def _start_with_biases(params: Params, arrays: Arrays, rank: Any, seed: Any) -> Params:
+    spread, users, items = 0.02 * jnp.sqrt(reach(arrays, True)), params.users, params.items
+    return params.replace(
+        users=spread * noise(seed, 0, users.shape),
+        items=spread * noise(seed, 1, items.shape),
+        user_bias=jnp.zeros(len(users)),
+        item_bias=jnp.zeros(len(items)),
+    )
+
+
 ranking = (rated_interest + all_pairs).replace(
     name="ranking",
     defaults=SCORING,
@@ -82,9 +95,9 @@ ranking = (rated_interest + all_pairs).replace(
 )
 rating = (terms.squared_error + terms.ridge("beta", 0.01) + prior + expected).replace(
     name="rating",
-    defaults={"bias_ridge": 0.0},
+    defaults={"bias_ridge": 0.0, **CORRECTION},
+    start=_start_with_biases,
     solver="newton",
-    epochs=10,
     doc="""mf with biases, whose factors and biases are pulled toward a ridge regression on
     user_profiles and item_profiles instead of toward zero. It makes the ratings of `fit`.""",
 )

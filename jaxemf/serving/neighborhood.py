@@ -14,24 +14,23 @@ from __future__ import annotations
 
 import dataclasses
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
 from jaxemf.graphs import blocks
-from jaxemf.graphs.factor import Factor
-from jaxemf.graphs.graph import Stored
-from jaxemf.graphs.product import Product
 from jaxemf.objectives.arrays import Hyper, Params
 from jaxemf.objectives.interest import Interest, Weighting, relative_popularity
 from jaxemf.objectives.profiles import descriptions
 from jaxemf.objectives.spectrum import multiply
 from jaxemf.objectives.tuned import noise_level
+from jaxemf.serving.linked import Linked
 from jaxemf.serving.scorer import Scorer
 
 _SAMPLE, _BEST = 16, 50  # content is weighed on the best scores of a few users
+_FLOOR = 1e-5
 _PASSES = 8  # of the power iteration for ‖R‖
 
 
@@ -44,38 +43,38 @@ class Weights:
     targets: np.ndarray
     boost: np.ndarray
 
-    def rows(self, interest: sp.csr_array, offsets: np.ndarray) -> np.ndarray:
+    @cached_property
+    def linked(self) -> Linked:
+        return Linked(self.links)
+
+    def rows(self, interest: sp.csr_array, offsets: Any = 0) -> np.ndarray:
         """interest @ the matrix, with `offsets` added to the low-rank coordinates."""
-        inward, outward = self._factors
         scores = (interest @ self.sources + offsets) @ self.targets.T
-        scores += blocks.densify(outward.times(inward.times(interest)))
+        scores += self.linked.rows(interest)
         scores *= self.boost
         return scores
 
     def at(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """These cells of the matrix."""
-        values = self._linked.at(targets, sources)
-        for part in blocks.slices(len(values), 2**10):  # the gathered rows stay in cache
-            left, right = self.sources.take(sources[part], 0), self.targets.take(targets[part], 0)
-            values[part] += np.einsum("nk,nk->n", left, right)
-        return values * self.boost[targets]
+        low_rank = _dots(self.sources, sources, self.targets, targets)
+        return (self.linked.cells.at(targets, sources) + low_rank) * self.boost[targets]
 
-    @cached_property
-    def _factors(self) -> tuple[Factor, Factor]:
-        return Factor(self.links.T), Factor(self.links)
 
-    @cached_property
-    def _linked(self) -> Product:
-        inward, outward = self._factors
-        return Product(Stored(inward.matrix, ("items", "links")), outward, "items")
+def _dots(left: np.ndarray, rows: np.ndarray, right: np.ndarray, cols: np.ndarray) -> np.ndarray:
+    dots = np.empty(len(rows), np.float32)
+    for part in blocks.slices(len(rows), 2**10):  # the gathered rows stay in cache
+        dots[part] = np.einsum("nk,nk->n", left.take(rows[part], 0), right.take(cols[part], 0))
+    return dots
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Neighborhood(Scorer):
-    """score = interest[u] @ weights, and a baseline if added terms moved the user's factors.
+    """score = interest[u] @ weights + a baseline, made of `offsets` and `floor`.
 
     Attributes:
-        offsets: users × K, the trained factors less those that the history alone gives.
+        offsets: users × K, the trained factors less those that the history alone gives. Only
+            added terms make them differ.
+        floor: a trace of each item's popularity, which orders what a history says nothing about.
     """
 
     kind: ClassVar[str] = "neighborhood"
@@ -83,18 +82,21 @@ class Neighborhood(Scorer):
     weighting: Weighting
     interest: sp.csr_array
     offsets: np.ndarray
+    floor: np.ndarray
     known_users: np.ndarray
     known_items: np.ndarray
 
     def at(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        scores = np.empty(len(users), np.float32)
-        for part in blocks.spans(blocks.lengths(self.interest)[users]):
-            shares, baselines = self.contributions(users[part], items[part])
-            scores[part] = blocks.row_sums(shares, shares.data) + baselines
-        return scores
+        people, rows = np.unique(users, return_inverse=True)
+        own, weights = self.interest[people], self.weights
+        vectors = own @ weights.sources + self._offsets(people)
+        sums = weights.linked.at(own, rows, items) + _dots(vectors, rows, weights.targets, items)
+        return sums * weights.boost[items] + self.floor[items]
 
     def rows(self, users: np.ndarray) -> np.ndarray:
-        return self.weights.rows(self.interest[users], self._offsets(users))
+        scores = self.weights.rows(self.interest[users], self._offsets(users))
+        scores += self.floor
+        return scores
 
     def contributions(
         self, users: np.ndarray, items: np.ndarray
@@ -102,7 +104,7 @@ class Neighborhood(Scorer):
         own, weights = self.interest[users], self.weights
         shares = own.data * weights.at(own.indices, items[blocks.row_of(own)])
         baselines = np.einsum("nk,nk->n", self._offsets(users), weights.targets[items])
-        return blocks.refill(own, shares), baselines * weights.boost[items]
+        return blocks.refill(own, shares), baselines * weights.boost[items] + self.floor[items]
 
     def for_histories(self, histories: sp.csr_array) -> Neighborhood:
         known = blocks.lengths(histories) > 0
@@ -112,11 +114,10 @@ class Neighborhood(Scorer):
 
     def fits(self, users: int, items: int) -> bool:
         weights, rule = self.weights, self.weighting
-        tables = weights.sources, weights.targets, weights.boost, rule.item_weights, self.offsets
-        width = weights.sources.shape[-1]
-        shapes = (
-            [(items, width)] * 2 + [(items,)] * 2 + [(users, min(self.offsets.shape[1], width))]
-        )
+        per_item, width = (weights.boost, rule.item_weights, self.floor), weights.sources.shape[-1]
+        tables = weights.sources, weights.targets, *per_item, self.offsets
+        shapes = [(items, width)] * 2 + [(items,)] * len(per_item)
+        shapes.append((users, min(self.offsets.shape[1], width)))
         numbers = *tables, weights.links.data, self.interest.data, np.array(rule[:-1], float)
         return (
             super().fits(users, items)
@@ -159,14 +160,15 @@ def neighborhood(data: Dataset, interest: Interest, params: Params, hyper: Hyper
         links = sp.vstack([weights.links, content * np.sqrt(np.float32(hyper["content"]))], "csr")
         weights = dataclasses.replace(weights, links=links)
         known[content.indices] = True
-    return Neighborhood(weights, interest.weighting, x, offsets, data.user_counts > 0, known)
+    floor = (_FLOOR * data.item_counts / data.item_counts.max()).astype(np.float32)
+    return Neighborhood(weights, interest.weighting, x, offsets, floor, data.user_counts > 0, known)
 
 
 def _residual_norm(x: sp.csr_array, p: np.ndarray, q: np.ndarray) -> float:
     """The largest singular value of X − PQᵀ."""
     vector, square = np.random.default_rng(0).standard_normal(len(q), np.float32), 0.0
     for _ in range(_PASSES):
-        vector /= max(np.linalg.norm(vector), 1e-30)
+        vector /= max(float(np.linalg.norm(vector)), 1e-30)
         image = x @ vector - p @ (vector @ q)
         vector = x.T @ image - q @ (image @ p)
         square = float(np.linalg.norm(vector))
@@ -188,5 +190,5 @@ def _content(data: Dataset, x: sp.csr_array, weights: Weights) -> sp.csr_array:
         return float(np.sort(np.maximum(scores, 0), axis=1)[:, -_BEST:].mean())
 
     own = best((labels.T @ (labels @ sample.T).toarray()).T * weights.boost)
-    others = best(weights.rows(sample, np.float32(0)))
+    others = best(weights.rows(sample))
     return labels * np.float32(np.sqrt(others / own) if own and others else 1)

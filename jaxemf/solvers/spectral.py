@@ -1,17 +1,21 @@
 """The exact minimum of a squared error over all cells of a matrix, with a ridge."""
 
 import numpy as np
+import scipy.sparse as sp
 
 from jaxemf.objectives.arrays import Params
-from jaxemf.objectives.spectrum import Spectrum
+from jaxemf.objectives.spectrum import Spectrum, multiply
 
 
-def shrink(spectrum: Spectrum, ridge: float) -> Params:
-    """The P and Q that minimize ‖X − PQᵀ‖² + ridge·(‖P‖² + ‖Q‖²), given the spectrum of X.
+def shrink(matrix: sp.csr_array, spectrum: Spectrum, ridge: float) -> tuple[Params, float]:
+    """The P and Q that minimize ‖matrix − PQᵀ‖² + ridge·(‖P‖² + ‖Q‖²), and that minimum.
 
-    Every singular value loses `ridge`, and those below it vanish, so one spectrum serves every
-    ridge above its last value.
+    Each value of the matrix's `spectrum` loses `ridge`, and those below it vanish.
     """
-    rank = max(np.count_nonzero(spectrum.values > ridge), 1)
-    sizes = np.sqrt(np.maximum(spectrum.values[:rank] - np.float32(ridge), 0))
-    return Params(spectrum.left[:, :rank] * sizes, spectrum.right[:, :rank] * sizes)
+    rank = max(int(np.count_nonzero(spectrum.values > ridge)), 1)
+    kept = np.maximum(spectrum.values[:rank] - np.float32(ridge), 0)
+    items = spectrum.right[:, :rank] * np.sqrt(kept)
+    # Solved from the items, so that each user's row is exactly linear in their own cells.
+    users = multiply(matrix, items) / (kept + np.float32(ridge))
+    least = np.square(matrix.data, dtype=float).sum() - np.square(kept, dtype=float).sum()
+    return Params(users, items), float(least)

@@ -16,22 +16,19 @@ class Climb:
 
     Args:
         start: a value for each setting, which must be a rung of its ladder.
-        judge: settings → a merit for each validation case; higher is better.
+        judge: settings → a merit for each validation case, higher being better, and an outcome.
 
     Attributes:
-        best: the settings reached.
-        trials: each setting that was judged, with its mean merit.
+        best, outcome: the settings reached, and what `judge` made of them.
+        trials: all settings that were judged, each with its mean merit, the best last.
     """
 
-    def __init__(self, start: Settings, judge: Callable[[Settings], np.ndarray]) -> None:
-        self.best, self._judge = dict(start), judge
-        self._merits = judge(start)
-        self.trials = [(self.best, self.merit)]
-
-    @property
-    def merit(self) -> float:
-        """The mean merit of the best settings."""
-        return float(self._merits.mean())
+    def __init__(
+        self, start: Settings, judge: Callable[[Settings], tuple[np.ndarray, Any]]
+    ) -> None:
+        self.best, self._judge = start, judge
+        self._merits, self.outcome = judge(start)
+        self.trials = [(start, float(self._merits.mean()))]
 
     def walk(self, name: str, rungs: Sequence[Any]) -> None:
         """Move one setting up its ladder while that pays, or else down."""
@@ -46,10 +43,10 @@ class Climb:
     def _improves(self, settings: Settings) -> bool:
         if any(settings == tried for tried, _ in self.trials):
             return False
-        merits = self._judge(settings)
-        self.trials.append((settings, float(merits.mean())))
+        merits, outcome = self._judge(settings)
         gains = merits - self._merits
-        if not gains.mean() > _DOUBT * gains.std() / np.sqrt(len(gains)):
-            return False
-        self.best, self._merits = settings, merits
-        return True
+        better = bool(gains.mean() > _DOUBT * gains.std() / np.sqrt(len(gains)))
+        self.trials.insert(len(self.trials) if better else -1, (settings, float(merits.mean())))
+        if better:
+            self.best, self.outcome, self._merits = settings, outcome, merits
+        return better

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from jaxemf.data import split
@@ -15,9 +14,9 @@ from jaxemf.objectives import losses
 from jaxemf.serving.model import Model
 from jaxemf.solvers.prepare import choose_graphs
 from jaxemf.training import fit_ranker, fit_rater
-from jaxemf.training.climb import Climb, Settings
 from jaxemf.training.job import progress_bar
 
+_METRICS = "ndcg", "rmse"
 _HELD_OUT = 0.12
 _FEWEST = 500  # ratings by people who have several; below it validation is noise
 
@@ -44,37 +43,19 @@ def fit(
         graphs: by name, settings of the graphs behind explanations, as for `train`.
     """
     chosen, seed = choose_graphs(losses.mf, data, graphs), check_count("seed", seed, 0)
-    parts: dict[str, Any] = {"ranker": fit_ranker}
-    if data.feedback == "ratings":
-        parts["rater"] = fit_rater
-    plans = {name: part.ladders(data) for name, part in parts.items()}
+    parts = {"ranker": fit_ranker} | ({"rater": fit_rater} if data.feedback == "ratings" else {})
     enough = data.user_counts[data.user_counts > 1].sum() >= _FEWEST
     halves = split.per_user(data, _HELD_OUT, seed) if enough else None
 
-    trained, report, reached, trials = {}, {}, {}, []
-    steps = sum(len(ladders) + 1 for _, ladders in plans.values())
-    with progress_bar(progress, steps, "fit", "step") as bar:
+    trained, report, table = {}, {}, []
+    reached: dict[str, float] = {}
+    with progress_bar(progress, 0, "fit", " models") as bar:
         for name, part in parts.items():
-            settings, ladders = plans[name]
-            judge = halves and part.judge(*halves, data, seed)
-            if judge:
-                climb = _tune(settings, ladders, judge, bar)
-                settings, reached[part.METRIC] = climb.best, part.figure(climb.merit)
-                trials += [
-                    {"part": name, part.METRIC: part.figure(merit), **tried}
-                    for tried, merit in climb.trials
-                ]
+            trials = part.tune(data, *halves, seed, bar) if halves else []
+            settings = trials[-1] if trials else part.first_settings(data)
             trained[name], report[name] = part.solve(data, settings, seed)
-            bar.update(1 if judge else len(ladders) + 1)
-    report |= {"validation": reached, "trials": pd.DataFrame(trials)}
+            bar.update()
+            reached |= {metric: settings[metric] for metric in _METRICS if metric in settings}
+            table += [{"part": name, "chosen": trial is settings, **trial} for trial in trials]
+    report |= {"validation": reached, "trials": pd.DataFrame(table)}
     return Model(data, trained["ranker"], trained.get("rater"), chosen, report)
-
-
-def _tune(
-    start: Settings, ladders: list[Any], judge: Callable[[Settings], np.ndarray], bar: Any
-) -> Climb:
-    climb = Climb(start, judge)
-    for name, rungs in ladders:
-        climb.walk(name, rungs)
-        bar.update()
-    return climb

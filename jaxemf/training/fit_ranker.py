@@ -1,9 +1,9 @@
-"""The ranker of `fit`: its settings, its exact solution, and its NDCG on validation rows."""
+"""The ranker of `fit`: `losses.ranking`, solved exactly and tuned for NDCG@10."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,78 +17,77 @@ from jaxemf.objectives.spectrum import Spectrum, spectrum
 from jaxemf.objectives.tuned import SCORING, noise_level, ranking
 from jaxemf.serving import top
 from jaxemf.serving.neighborhood import neighborhood
+from jaxemf.serving.scorer import Scorer
 from jaxemf.serving.trained import Trained
 from jaxemf.solvers.spectral import shrink
-from jaxemf.training.climb import Settings
+from jaxemf.training.climb import Climb, Settings
 
-METRIC = "ndcg"
-_LADDERS = {
-    "rank": (3, 6, 12, 24, 48, 96, 192),
+_LADDERS: dict[str, tuple[float, ...]] = {
+    "rank": (1, 3, 6, 12, 24, 48, 96, 192),
     "neighbors": (0.4, 0.6, 0.9, 1.3, 2.0),
     "item_damping": (0.0, 0.1, 0.2, 0.3, 0.4),
     "popularity": (-0.35, -0.25, -0.15, -0.05, 0.05, 0.15, 0.25),
     "contrast": (0.0, 0.15, 0.35, 0.6, 1.0),
     "content": (0.005, 0.02, 0.06, 0.15, 0.4, 1.0),
 }
-_START = {"rank": 24, "item_damping": 0.2, "contrast": 0.35, **SCORING}
+_GRAPH = {"contrast": 0.35, "item_damping": 0.2}
+_FIRST_RANKS = 6, 48
 _BYTES_PER_FACTOR = 64  # for each user and item: the solver's tables, the scorer's and the file's
 _SCORES, _USERS = 2**25, (500, 2500)  # judged in one trial
+_TRIAL_PASSES, _PASSES = 4, 12
 _LIST = 10
 
 
-def ladders(data: Dataset) -> tuple[Settings, list[tuple[str, tuple[float, ...]]]]:
-    """The first settings, and the ladders to walk in turn: those that matter for these data."""
-    room = limits.available_memory() / (_BYTES_PER_FACTOR * sum(data.shape))
-    ranks = tuple(r for r in _LADDERS["rank"] if r <= max(min(room, min(data.shape) / 2), 3))
-    chosen = _LADDERS | {"rank": ranks}
-    if not np.ptp(data.ratings):
-        del chosen["contrast"]
-    if not descriptions(data).nnz:
-        del chosen["content"]
-    return _START | {"rank": min(_START["rank"], ranks[-1])}, [*chosen.items(), ("rank", ranks)]
+def first_settings(data: Dataset) -> Settings:
+    """The defaults, with about as many factors as stand out from the noise."""
+    values = spectrum(interest(data).matrix, _FIRST_RANKS[1]).values
+    clear = np.count_nonzero(values > noise_level(data.user_counts, data.item_counts))
+    wanted = np.clip(clear, *_FIRST_RANKS)
+    rank = min(_ranks(data), key=lambda rank: abs(np.log(rank / wanted)))
+    return {"rank": rank, **_GRAPH, **SCORING}
+
+
+def tune(data: Dataset, part: Dataset, held: Dataset, seed: int, bar: Any) -> list[Settings]:
+    """Every trial with its "ndcg" on `held`, the chosen one last; none if nothing was liked."""
+    liked = held.take(held.ratings >= data.liked)
+    if not len(liked):
+        return []
+    count = np.clip(_SCORES // data.shape[1], *_USERS)
+    users = np.sort(np.random.default_rng(seed).permutation(np.unique(liked.user_rows))[:count])
+    decompose = functools.lru_cache(2)(functools.partial(_decompose, part, seed, _TRIAL_PASSES))
+
+    def judge(settings: Settings) -> tuple[np.ndarray, None]:
+        found = decompose(settings["rank"], **{name: settings[name] for name in _GRAPH})
+        bar.update()
+        return _ndcg(_trained(part, *found, settings).scorer, part, liked, users), None
+
+    ladders = _LADDERS | {"rank": _ranks(data)}
+    matters = {"contrast": np.ptp(data.ratings), "content": descriptions(data).nnz}
+    climb = Climb(first_settings(data), judge)
+    for name in (*ladders, "rank"):
+        if matters.get(name, True):
+            climb.walk(name, ladders[name])
+    return [settings | {"ndcg": merit} for settings, merit in climb.trials]
 
 
 def solve(data: Dataset, settings: Settings, seed: int) -> tuple[Trained, Settings]:
-    """The ranker of `data`, and the keywords with which `train` reaches the same."""
-    graph = {name: settings[name] for name in ("contrast", "item_damping")}
-    trained = _trained(data, *_decompose(data, seed, 10, settings["rank"], **graph), settings)
+    """The ranker of `data`, and the keywords with which `train` converges to it."""
+    graph = {name: settings[name] for name in _GRAPH}
+    trained = _trained(data, *_decompose(data, seed, _PASSES, settings["rank"], **graph), settings)
     keywords = {"rank": trained.settings["rank"], "hyper": trained.hyper}
     return trained, keywords | {"graphs": {"interest": graph}}
 
 
-def judge(
-    part: Dataset, held: Dataset, whole: Dataset, seed: int
-) -> Callable[[Settings], np.ndarray] | None:
-    """Settings → the NDCG@10 of some users; None if nobody liked a held-out item."""
-    relevant = held.take(held.ratings >= whole.liked)
-    if not len(relevant):
-        return None
-    count = np.clip(_SCORES // part.shape[1], *_USERS)
-    users = np.sort(np.random.default_rng(seed).permutation(np.unique(relevant.user_rows))[:count])
-    counts = relevant.user_counts[users]
-    wanted = relevant.user_rows.astype(np.int64) * part.shape[1] + relevant.item_rows
-    ideal = np.arange(_LIST) < counts[:, None]
-    decompose = functools.lru_cache(2)(functools.partial(_decompose, part, seed, 4))
-
-    def merits(settings: Settings) -> np.ndarray:
-        found = decompose(settings["rank"], settings["contrast"], settings["item_damping"])
-        scorer = _trained(part, *found, settings).scorer
-        items, _ = top.top(scorer, users, _LIST, top.Candidates(part.matrix, scorer.known_items))
-        hits = (items >= 0) & np.isin(users[:, None] * np.int64(part.shape[1]) + items, wanted)
-        return ndcg(Lists(hits, hits, ideal, counts, _LIST))
-
-    return merits
-
-
-def figure(merit: float) -> float:
-    """The NDCG@10 that a mean merit stands for."""
-    return merit
+def _ranks(data: Dataset) -> tuple[float, ...]:
+    room = limits.available_memory() / (_BYTES_PER_FACTOR * sum(data.shape))
+    most = max(min(room, min(data.shape) / 3), 1)
+    return tuple(rank for rank in _LADDERS["rank"] if rank <= most)
 
 
 def _decompose(
-    data: Dataset, seed: int, passes: int, rank: int, contrast: float, item_damping: float
+    data: Dataset, seed: int, passes: int, rank: int, **settings: float
 ) -> tuple[Interest, Spectrum]:
-    graph = interest(data, contrast=contrast, item_damping=item_damping)
+    graph = interest(data, **settings)
     return graph, spectrum(graph.matrix, rank + 1, passes, seed)
 
 
@@ -97,17 +96,16 @@ def _trained(data: Dataset, graph: Interest, found: Spectrum, settings: Settings
     ridge = float(max(found.values[-1], 0.02 * found.values[0]))
     hyper = {name: settings[name] for name in SCORING}
     hyper["threshold"] = ridge / float(noise_level(data.user_counts, data.item_counts))
-    params = shrink(found, ridge)
-    least = (
-        np.square(graph.matrix.data, dtype=float).sum()
-        - np.square(params.users.T @ params.users).sum()
-    )
-    return Trained(
-        neighborhood(data, graph, params, hyper),
-        params,
-        ranking,
-        ranking.name,
-        hyper,
-        {"solver": "spectral", "rank": params.users.shape[1], "builtin": True},
-        pd.DataFrame({"epoch": [1], "stage": [ranking.name], "loss": [least]}),
-    )
+    params, loss = shrink(graph.matrix, found, ridge)
+    about = {"solver": "spectral", "rank": params.users.shape[1], "builtin": True}
+    history = pd.DataFrame({"epoch": [1], "stage": [ranking.name], "loss": [loss]})
+    scorer = neighborhood(data, graph, params, hyper)
+    return Trained(scorer, params, ranking, ranking.name, hyper, about, history)
+
+
+def _ndcg(scorer: Scorer, part: Dataset, liked: Dataset, users: np.ndarray) -> np.ndarray:
+    items, _ = top.top(scorer, users, _LIST, top.Candidates(part.matrix, scorer.known_items))
+    width, counts = np.int64(part.shape[1]), liked.user_counts[users]
+    wanted = liked.user_rows * width + liked.item_rows
+    hits = (items >= 0) & np.isin(users[:, None] * width + items, wanted)
+    return ndcg(Lists(hits, hits, np.arange(_LIST) < counts[:, None], counts, _LIST))

@@ -1,21 +1,21 @@
-"""The rater of `fit`: its settings, its training, and its errors on validation rows."""
+"""The rater of `fit`: `losses.rating`, tuned for RMSE."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from jaxemf import limits
 from jaxemf.data.dataset import Dataset
-from jaxemf.objectives.tuned import rating
+from jaxemf.objectives.tuned import CORRECTION, rating
+from jaxemf.serving.corrected import corrected
+from jaxemf.serving.model import Model
 from jaxemf.serving.trained import Trained
-from jaxemf.training.climb import Settings
+from jaxemf.training.climb import Climb, Settings
 from jaxemf.training.train import train
 
-METRIC = "rmse"
-# The best ridges on factors grow with the spread of the ratings, so these are for `_SPREAD`.
+# The best ridges on factors grow with the spread of the ratings; these are for `_SPREAD`.
 _LADDERS = {
     "prior": (2.0, 3.0, 4.2, 5.8, 8.0, 11.0, 15.0, 22.0, 35.0, 70.0),
     "beta": (0.002, 0.005, 0.01, 0.018, 0.03, 0.06),
@@ -23,49 +23,62 @@ _LADDERS = {
 }
 _SPREAD = 0.28
 _RANKS = (32, 16, 8, 4)
-_BYTES_PER_FACTOR = 100
-_TRIAL_EPOCHS = 6
+_BYTES_PER_FACTOR = 100  # for each user and item
+_TRIAL_EPOCHS, _EPOCHS = 6, 10
+_WORTHWHILE = 0.005  # of the RMSE: a correction makes `predict` far slower
 
 
-def ladders(data: Dataset) -> tuple[Settings, list[tuple[str, tuple[float, ...]]]]:
-    """The first settings, and the ladders to walk in turn."""
+def first_settings(data: Dataset) -> Settings:
+    """The defaults, at the highest rank that fits in memory."""
     room = limits.available_memory() / (_BYTES_PER_FACTOR * sum(data.shape))
-    start = {name: rating.defaults[name] for name in _LADDERS}
-    start["rank"] = next((rank for rank in _RANKS if rank <= room), _RANKS[-1])
-    return start, [*_LADDERS.items(), ("prior", _LADDERS["prior"])]
+    rank = next((rank for rank in _RANKS if rank <= room), _RANKS[-1])
+    return {"rank": rank, **{name: rating.defaults[name] for name in (*_LADDERS, *CORRECTION)}}
+
+
+def tune(data: Dataset, part: Dataset, held: Dataset, seed: int, bar: Any) -> list[Settings]:
+    """Every trial with its "rmse" on `held`, the chosen one last."""
+    graphs = {name: build(part) for name, build in rating.builders.items()}
+
+    def judge(settings: Settings) -> tuple[np.ndarray, Model]:
+        keywords = _keywords(data, settings, seed)
+        model = train(rating, part, graphs=graphs, epochs=_TRIAL_EPOCHS, progress=False, **keywords)
+        bar.update()
+        errors = held.ratings - model.predict_rows(held.user_rows, held.item_rows)
+        return -np.square(errors, dtype=float), model
+
+    climb = Climb(first_settings(data), judge)
+    for name in (*_LADDERS, "prior"):
+        climb.walk(name, _LADDERS[name])
+    trials = [settings | {"rmse": abs(merit) ** 0.5} for settings, merit in climb.trials]
+    correction = _correction(climb.outcome, held)
+    worthwhile = correction["rmse"] < (1 - _WORTHWHILE) * trials[-1]["rmse"]
+    trials.insert(len(trials) if worthwhile else -1, climb.best | correction)
+    return trials
 
 
 def solve(data: Dataset, settings: Settings, seed: int) -> tuple[Trained, Settings]:
-    """The rater of `data`, and the keywords with which `train` reaches the same."""
-    keywords = _keywords(data, settings, seed)
+    """The rater of `data`, and the keywords with which `train` gives it."""
+    keywords = _keywords(data, settings, seed) | {"epochs": _EPOCHS}
     return train(rating, data, progress=False, **keywords).ranker, keywords
 
 
-def judge(
-    part: Dataset, held: Dataset, whole: Dataset, seed: int
-) -> Callable[[Settings], np.ndarray]:
-    """Settings → minus the squared error of each held-out rating."""
-    graphs = {name: build(part) for name, build in rating.builders.items()}
+def _correction(model: Model, held: Dataset) -> Settings:
+    """The weights of the correction, by least squares on the errors, and their "rmse"."""
+    from scipy.optimize import nnls
 
-    def merits(settings: Settings) -> np.ndarray:
-        keywords = _keywords(whole, settings, seed) | {"graphs": graphs, "epochs": _TRIAL_EPOCHS}
-        model = train(rating, part, progress=False, **keywords)
-        errors = model.predict_rows(held.user_rows, held.item_rows) - held.ratings
-        return -np.square(errors, dtype=float)
-
-    return merits
-
-
-def figure(merit: float) -> float:
-    """The RMSE that a mean merit stands for."""
-    return abs(merit) ** 0.5
+    base, pairs = model.ranker.scorer, (held.user_rows, held.item_rows)
+    predicted, bare = model.predict_rows(*pairs), base.at(*pairs)
+    alone = (corrected(model.data, base, CORRECTION | {name: 1}) for name in CORRECTION)
+    shifts = np.column_stack([scorer.at(*pairs) - bare for scorer in alone]).astype(float)
+    weights, _ = nnls(shifts, held.ratings - predicted)
+    errors = held.ratings - (predicted + shifts @ weights).clip(*model.data.scale)
+    found = dict(zip(CORRECTION, weights.round(3).tolist(), strict=True))
+    return found | {"rmse": float(np.sqrt(np.mean(errors**2)))}
 
 
 def _keywords(data: Dataset, settings: Settings, seed: int) -> dict[str, Any]:
-    low, high = data.scale
-    spread = (
-        float(data.ratings.std(dtype=float)) / (high - low) if np.ptp(data.ratings) else _SPREAD
-    )
-    hyper = {name: settings[name] * spread / _SPREAD for name in ("prior", "beta")}
-    hyper["bias_prior"] = settings["bias_prior"]
-    return {"rank": settings["rank"], "hyper": hyper, "biases": True, "seed": seed}
+    hyper = {name: settings[name] for name in (*_LADDERS, *CORRECTION)}
+    if np.ptp(data.ratings):
+        spread = float(data.ratings.std(dtype=float) / np.ptp(data.scale))
+        hyper |= {name: hyper[name] * spread / _SPREAD for name in ("prior", "beta")}
+    return {"rank": settings["rank"], "hyper": hyper, "seed": seed}
