@@ -6,17 +6,10 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 # Names load on first use, so that `jaxemf --help` does not wait for JAX and pandas.
-_MODULES = {
-    "datasets": "data.datasets",
-    "errors": "errors",
-    "gradients": "objectives.gradients",
-    "graphs": "graphs",
-    "losses": "objectives.losses",
-    "plots": "evaluation.plots",
-    "baselines": "evaluation.baselines",
-    "split": "data.split",
-    "terms": "objectives.terms",
-}
+_MODULES = (
+    "baselines", "datasets", "errors", "gradients", "graphs", "limits", "losses", "plots", "split",
+    "terms",
+)  # fmt: skip
 _NAMES = {
     "Arrays": "objectives.arrays",
     "Comparison": "evaluation.significance",
@@ -38,15 +31,44 @@ _NAMES = {
     "sweep": "training.sweep",
     "train": "training.train",
 }
-__all__ = sorted([*_MODULES, *_NAMES])  # noqa: PLE0605
+__all__ = sorted([*_MODULES, *_NAMES])
 
-if TYPE_CHECKING:
-    pass
+if TYPE_CHECKING:  # the same names, for editors and type checkers
+    from jaxemf import (
+        baselines,
+        datasets,
+        errors,
+        gradients,
+        graphs,
+        limits,
+        losses,
+        plots,
+        split,
+        terms,
+    )
+    from jaxemf.data.dataset import Dataset
+    from jaxemf.evaluation.evaluate import evaluate
+    from jaxemf.evaluation.explainability import explainability_curve
+    from jaxemf.evaluation.significance import Comparison
+    from jaxemf.objectives.arrays import Arrays, Params
+    from jaxemf.objectives.check import check_gradients
+    from jaxemf.objectives.objective import Objective
+    from jaxemf.objectives.start import initialize
+    from jaxemf.serving.explain import Explanation
+    from jaxemf.serving.model import Model
+    from jaxemf.serving.storage import load
+    from jaxemf.solvers.optimize import optimize
+    from jaxemf.solvers.prepare import prepare
+    from jaxemf.training.compare import compare
+    from jaxemf.training.cross_validation import cross_validate
+    from jaxemf.training.fit import fit
+    from jaxemf.training.sweep import sweep
+    from jaxemf.training.train import train
 
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
-        value = importlib.import_module(f"{__name__}.{_MODULES[name]}")
+        value = importlib.import_module(f"{__name__}.{name}")
     elif name in _NAMES:
         value = getattr(importlib.import_module(f"{__name__}.{_NAMES[name]}"), name)
     else:

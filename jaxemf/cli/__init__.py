@@ -7,6 +7,7 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 import platformdirs
@@ -61,7 +62,9 @@ def _keep_compilations() -> None:
     """Have JAX keep compiled code between commands. It reads these variables on import."""
     if "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return
-    folder = platformdirs.user_cache_path("jaxemf") / "compiled"
+    folder = (
+        Path(os.environ.get("JAXEMF_CACHE") or platformdirs.user_cache_path("jaxemf")) / "compiled"
+    )
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # what lies here gets run
     except OSError:

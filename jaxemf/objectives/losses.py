@@ -15,12 +15,16 @@ import jax.numpy as jnp
 
 from jaxemf import graphs
 from jaxemf.errors import check_names
-from jaxemf.objectives import terms
+from jaxemf.objectives import terms, tuned
 from jaxemf.objectives.arrays import Arrays, Params
 from jaxemf.objectives.formula import EXACT
 from jaxemf.objectives.objective import Objective
 from jaxemf.objectives.start import noise
 
+__all__ = [
+    "BUILTIN", "amf", "asemf", "emf", "emf_item", "emf_user", "etimf", "mf", "named", "pref_tag",
+    "ranking", "rating", "rel_tag", "ta_emf", "tag_transfer", "tagicofi",
+]  # fmt: skip
 BUILTIN: dict[str, Objective] = {}
 
 
@@ -140,3 +144,7 @@ tag_transfer = _publish(
     """½ Σ_Ω (r − p_uᵀ C q_i)² + (lam1/2)‖P‖² + (lam2/2)‖Q‖², with C[t, z] = P(z given t) fixed
     and K the number of tags. A reconstruction of the ETIMF paper's TMT baseline.""",
 )
+
+# The two parts of `fit`.
+ranking = BUILTIN["ranking"] = tuned.ranking
+rating = BUILTIN["rating"] = tuned.rating

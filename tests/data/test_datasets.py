@@ -6,7 +6,8 @@ import pandas as pd
 import pooch
 import pytest
 
-from jaxemf import Dataset, datasets
+from jaxemf import Dataset
+from jaxemf.data import datasets
 from jaxemf.data.files import read_file
 from jaxemf.errors import DataError, SettingError
 from tests.data.common import contents, write
