@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import pandas as pd
+from jax.tree_util import keystr
 
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import SettingError, check_count
@@ -79,9 +79,8 @@ class GradientReport:
     def __repr__(self) -> str:
         verdict = "ok" if self.ok else "FAILED"
         verdict += f", with {', '.join(self.unchecked)} unchecked" * bool(self.unchecked)
-        table = self.to_frame().drop(columns="findings")
-        lines = [f"Gradient of {self.loss}: {verdict}"]
-        lines += [table.to_string(index=False, float_format="{:.1e}".format)]
+        table = self.to_frame().iloc[:, :-1].to_string(index=False, float_format="{:.1e}".format)
+        lines = [f"Gradient of {self.loss}: {verdict}", table]
         lines += [f"{finding.parameter}: {finding.message}" for finding in self.findings]
         lines += [f"{term} is unchecked: {reason}." for term, reason in self.unchecked.items()]
         return "\n".join(lines)
@@ -152,16 +151,15 @@ def _point(
             raise SettingError(f"params has rank {given.users.shape[1]}, not {rank}. Drop rank.")
         rank = given.users.shape[1]
     rank = _RANK if rank is None and not objective.rank else rank
-    shapes = jax.eval_shape(lambda: initialize(objective, arrays, rank))
+    shapes = jax.eval_shape(lambda seed: initialize(objective, arrays, rank, seed), 0)
     spread = 0.7 * shapes.users.shape[1] ** -0.25
     drawn = jax.tree.map(lambda table: random.normal(0, spread, table.shape), shapes)
     if given is None:
         return drawn
     if given.user_bias is None:
         given = given.replace(user_bias=drawn.user_bias, item_bias=drawn.item_bias)
-    return jax.tree.map(
-        lambda table: np.asarray(table, float), given.replace(extras=drawn.extras | given.extras)
-    )
+    given = given.replace(extras=drawn.extras | given.extras)
+    return jax.tree.map(lambda table: np.asarray(table, float), given)
 
 
 def _double(values: Any) -> np.ndarray:
@@ -172,8 +170,7 @@ def _double(values: Any) -> np.ndarray:
 def _tables(params: Params) -> Tables:
     """The arrays of `params` on the host, under names such as "users" and "extras.features"."""
     leaves = jax.tree.leaves_with_path(params, is_leaf=lambda node: isinstance(node, list))
-    name = functools.partial(jax.tree_util.keystr, simple=True, separator=".")
-    return {name(path): np.asarray(table, np.float64) for path, table in leaves}
+    return {keystr(at, simple=True, separator="."): np.asarray(t, float) for at, t in leaves}
 
 
 def _alone(formula: Formula) -> list[Formula]:
@@ -204,14 +201,16 @@ class _Trial(NamedTuple):
         """What errors are relative to. Near a minimum the terms cancel, so their sum won't do."""
         return float(sum(_norm(term[table]) for term in self.terms.values())) or 1.0
 
+    def acts(self, term: str, name: str, least: float = 1e-13) -> bool:
+        """Whether a term gives more than this share of a table's gradient."""
+        return term in self.terms and float(_norm(self.terms[term][name])) > least * self.size(name)
+
     def error(self, table: str) -> float:
         return float(_norm(self.mine[table] - self.true(table))) / self.size(table)
 
 
 class _Check:
-    def __init__(
-        self, loss: Objective, mine: Any, params: Params, arrays: Arrays, tolerance: float
-    ) -> None:
+    def __init__(self, loss: Objective, mine: Any, params: Params, arrays: Any, tolerance: float):
         self.loss, self.my_gradient, self.tolerance = loss, mine, tolerance
         self.params, self.arrays = params, arrays
         self.formula = loss.formula.with_biases(params.user_bias is not None)
@@ -244,16 +243,12 @@ class _Check:
                 for found in self.diagnose(trial, name):
                     by_term.setdefault(found.term, found._replace(message=found.message + note))
             findings += by_term.values()
-        unchecked = {
-            term: self.excuse(term, hyper)
-            for term in first.terms
-            if not any(
-                _norm(trial.terms[term][name]) > 10 * self.tolerance * trial.size(name)
-                for _, trial in trials
-                for name in errors
-                if term in trial.terms
-            )
-        }
+        unchecked = {}
+        for term in first.terms:
+            shows = any(t.acts(term, n, 10 * self.tolerance) for _, t in trials for n in errors)
+            split = any(other.startswith(f"{term}[") for other in first.terms)
+            if not shows and (not split or any(first.acts(term, name) for name in errors)):
+                unchecked[term] = self.excuse(term, hyper)
         return GradientReport(self.loss.name, errors, differences, findings, unchecked)
 
     def autodiff(self, hyper: Hyper) -> dict[str, Tables]:
@@ -330,18 +325,17 @@ class _Check:
         slack = self.tolerance * trial.size(name)
         if found := _as_multiples(trial, name, slack):
             return found
-        zero = np.float64(0)
         for weight in trial.hyper:
-            owners = " + ".join(term for term in trial.terms if weight in self.weights[term])
-            if owners:
-                off = self.trial(trial.hyper | {weight: zero})
+            if terms := [term for term in trial.terms if weight in self.weights[term]]:
+                off = self.trial(trial.hyper | {weight: np.float64(0)})
+                # A term that outlives its weight is isolated only in part.
+                owners = " + ".join(t + f"[{weight}]" * off.acts(t, name) for t in terms)
                 mine, true = trial.mine[name] - off.mine[name], trial.true(name) - off.true(name)
                 found += _compare(name, owners, mine, true, slack)
-        bare = self.trial(dict.fromkeys(trial.hyper, zero))
-        rest = " + ".join(term for term, at in bare.terms.items() if _norm(at[name]) > slack)
-        found += _as_multiples(bare, name, slack) or _compare(
-            name, rest or None, bare.mine[name], bare.true(name), slack
-        )
+        bare = self.trial(dict.fromkeys(trial.hyper, np.float64(0)))
+        rest = " + ".join(term for term in bare.terms if bare.acts(term, name, self.tolerance))
+        multiples = _as_multiples(bare, name, slack)
+        found += multiples or _compare(name, rest or None, bare.mine[name], bare.true(name), slack)
         return found or [Finding(name, None, "differs", None, "no single term explains the error.")]
 
     def excuse(self, term: str, hyper: Hyper) -> str:

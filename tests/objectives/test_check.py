@@ -214,6 +214,21 @@ def test_a_plain_function_is_split_by_its_weights(sign, expected, tau):
     assert not report.unchecked
 
 
+def test_a_plain_function_with_no_unweighted_part_is_fully_checked():
+    def ridge(params, arrays, hyper):
+        return hyper["tau"] * (params.items**2).sum()
+
+    report = check(ridge, jax.grad(ridge), hyper={"tau": 0.3})
+    assert (report.ok, report.unchecked) == (True, {})
+
+
+def test_a_slip_in_part_of_a_term_is_named_by_its_weight():
+    gradient = jax.jit(gradients.feature_stage)
+    report = check(losses.amf.stages[0], lambda p, a, h: gradient(p, a, h | {"beta": 0.0}))
+    tables = "items", "extras.features"
+    assert slips(report) == {(table, "feature_error[beta]", "missing") for table in tables}
+
+
 def test_finite_differences_catch_a_loss_that_fools_autodiff():
     @terms.table
     def halved(params, arrays, hyper):
