@@ -107,6 +107,8 @@ class Objective:
             start=self.start or other.start,
             transform=self.transform or other.transform,
             plain=self.plain or other.plain,
+            solver="newton" if (self.solver, other.solver) == ("sgd", "newton") else self.solver,
+            predicts_ratings=self.predicts_ratings and other.predicts_ratings,
             doc=None,
         )
 

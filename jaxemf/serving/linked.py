@@ -21,7 +21,10 @@ class Linked:
 
     def rows(self, left: sp.csr_array) -> np.ndarray:
         """left @ the matrix."""
-        return blocks.densify(self._outward.times(self._inward.times(left)))
+        met = self._inward.times(left)
+        if met.size > met.shape[0] * met.shape[1] / 4:  # zeros are cheaper than indices by now
+            met = blocks.densify(met)
+        return blocks.densify(self._outward.times(met))
 
     def at(self, left: sp.csr_array, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         """These cells of left @ the matrix."""

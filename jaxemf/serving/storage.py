@@ -13,6 +13,7 @@ from jaxemf.graphs import GraphSet
 from jaxemf.objectives.arrays import Params
 from jaxemf.objectives.interest import Weighting
 from jaxemf.serving import archive
+from jaxemf.serving.corrected import Corrected
 from jaxemf.serving.encoding import Codec
 from jaxemf.serving.model import Model
 from jaxemf.serving.neighborhood import Neighborhood, Weights
@@ -27,7 +28,7 @@ RECORDS: dict[str, type] = {
     "params": Params,
     "weights": Weights,
     "weighting": Weighting,
-    **{scorer.kind: scorer for scorer in (Factors, Neighborhood)},
+    **{scorer.kind: scorer for scorer in (Factors, Neighborhood, Corrected)},
 }
 _MISFIT = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
