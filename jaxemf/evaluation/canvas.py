@@ -43,7 +43,7 @@ def canvas(
 def literal(text: object, width: int = 0) -> str:
     """Text that matplotlib will not read as a formula, wrapped to a few lines of `width`."""
     if isinstance(text, float | np.floating):
-        text = f"{text:.0f}" if abs(text) >= 100 else f"{text:.3g}"
+        text = f"{text:.0f}" if abs(float(text)) >= 100 else f"{text:.3g}"
     line = plain(text)
     lines = textwrap.fill(line, width, max_lines=3, placeholder="…") if width else line
     return lines.replace("$", r"\$")

@@ -96,7 +96,11 @@ def evaluate(
     check_names("candidate set", [candidates], ("unseen", "test"))
     check_names("gain", [gain], ("binary", "linear", "exponential"))
     check_names("scale", [scale], ("raw", "unit"))
-    check_names("option", options, ("allow", "deny", "explainable_only", "explainability", "mesh"))
+    check_names(
+        "option",
+        options,
+        ("metrics", "allow", "deny", "explainable_only", "explainability", "mesh"),
+    )
     if candidates == "test" and options:
         raise SettingError(
             f"{', '.join(options)} shapes lists of unseen items, so it has no meaning with "
@@ -106,8 +110,9 @@ def evaluate(
         raise SettingError("evaluate takes one theta. For many, use jaxemf.explainability_curve.")
     n, thetas, data = check_count("n", n), explainability.checked_thetas(theta), model.data
     rows = held_out(data, test)
-    everything = rows.ratings is None
-    relevant = np.ones(len(rows.users), bool) if everything else rows.ratings >= data.liked
+    relevant = (
+        np.ones(len(rows.users), bool) if rows.ratings is None else rows.ratings >= data.liked
+    )
     wanted = _wanted(model, rows, relevant, metrics)
     ranked, explained = wanted & RANKING.keys(), wanted & {*EXPLAINABILITY}
     found: dict[str, Any] = _errors(model, rows, scale) if wanted & {*RATING} else {}
@@ -150,7 +155,7 @@ def evaluate(
         scores.update(users_scored=len(scored), users_skipped=tested - len(scored))
     scores.n, scores.candidates, scores.gain, scores.scale = n, candidates, gain, scale
     scores.graph = graph if isinstance(graph, str) else "the given graph"
-    scores.theta, scores.liked = float(theta), None if everything else data.liked
+    scores.theta, scores.liked = float(theta), None if rows.ratings is None else data.liked
     return scores
 
 

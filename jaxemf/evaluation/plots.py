@@ -147,11 +147,11 @@ def _named(models: Any) -> dict[Any, Any]:
 def _name_points(ax: Axes, points: list[tuple[str, float, float]]) -> None:
     """Put each name at the first free spot around its point; one with no room is left out."""
     ax.figure.figure.draw_without_rendering()
-    taken = [Bbox.from_bounds(*ax.transData.transform(p[1:]) - 4, 8, 8) for p in points]
+    taken = [Bbox([ax.transData.transform(point[1:])] * 2).padded(4) for point in points]
     spots = [(reach * dx, reach * dy) for reach in (5, 16) for dx in (1, -1) for dy in (1, -1)]
     for name, x, y in points:
         for dx, dy in spots:
-            side = {"ha": "left" if dx > 0 else "right", "va": "bottom" if dy > 0 else "top"}
+            side: Any = {"ha": "left" if dx > 0 else "right", "va": "bottom" if dy > 0 else "top"}
             text = ax.annotate(name, (x, y), (dx, dy), textcoords="offset points", size=9, **side)
             box = text.get_window_extent()
             if not box.count_overlaps(taken) and box.x0 > ax.bbox.x0 and box.x1 < ax.bbox.x1:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
@@ -38,7 +37,7 @@ class Comparison:
     """
 
     def __init__(self, runs: pd.DataFrame, confidence: float = 0.95) -> None:
-        if not isinstance(confidence, numbers.Real) or not 0 < confidence < 1:
+        if not isinstance(confidence, float | np.floating) or not 0 < confidence < 1:
             raise SettingError(f"confidence must lie between 0 and 1, as 0.95, not {confidence!r}.")
         self.runs, self.confidence = pd.DataFrame(runs), float(confidence)
         self._keys = [key for key in _KEYS if key in self.runs]

@@ -75,7 +75,7 @@ def _curve(ax: Axes, values: np.ndarray, statuses: np.ndarray, best: int, metric
     entries = [(star, f"best: {values[best]:.4f}")]
     for status, marker in zip(pd.unique(statuses[np.isnan(values)]), "x+1234", strict=False):
         at = np.flatnonzero(np.isnan(values) & (statuses == status))
-        top = {"transform": ax.get_xaxis_transform(), "color": RED, "mew": 2}
+        top: Any = {"transform": ax.get_xaxis_transform(), "color": RED, "mew": 2}
         entries.append((ax.plot(at, np.full(len(at), 0.97), marker, **top)[0], literal(status)))
     ax.set(ylabel=title_of(metric), xlim=(-0.4, len(values) - 0.6))
     ax.grid(alpha=0.25)

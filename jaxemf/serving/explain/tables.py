@@ -36,7 +36,7 @@ def cells(matrix: sp.sparray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
     rows, cols = np.broadcast_arrays(rows, cols)
     if not rows.size:
         return np.zeros(rows.shape, matrix.dtype)
-    return np.asarray(matrix[rows.ravel(), cols.ravel()]).reshape(rows.shape)
+    return np.asarray(matrix[rows.flatten(), cols.flatten()]).reshape(rows.shape)
 
 
 def membership(neighbors: np.ndarray, width: int) -> sp.csr_array:
