@@ -1,0 +1,1 @@
+"""Reproductions of the three papers: `python -m experiments.papers.tags`, `.asemf`, `.etimf`."""
