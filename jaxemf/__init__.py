@@ -18,7 +18,7 @@ _NAMES = {
     "Model": "serving.model",
     "Objective": "objectives.objective",
     "Params": "objectives.arrays",
-    "check_gradients": "objectives.check",
+    "check_gradients": "training.check_gradients",
     "compare": "training.compare",
     "cross_validate": "training.cross_validation",
     "evaluate": "evaluation.evaluate",
@@ -51,7 +51,6 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from jaxemf.evaluation.explainability import explainability_curve
     from jaxemf.evaluation.significance import Comparison
     from jaxemf.objectives.arrays import Arrays, Params
-    from jaxemf.objectives.check import check_gradients
     from jaxemf.objectives.objective import Objective
     from jaxemf.objectives.start import initialize
     from jaxemf.serving.explain import Explanation
@@ -59,6 +58,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from jaxemf.serving.storage import load
     from jaxemf.solvers.optimize import optimize
     from jaxemf.solvers.prepare import prepare
+    from jaxemf.training.check_gradients import check_gradients
     from jaxemf.training.compare import compare
     from jaxemf.training.cross_validation import cross_validate
     from jaxemf.training.fit import fit

@@ -1,14 +1,16 @@
 """How work meets the machine: compiled kernels, and threads that keep every core busy."""
 
+import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxemf import limits
@@ -26,6 +28,8 @@ _CPU_OPTIONS = {
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 _worker = threading.local()
+with jax.ensure_compile_time_eval():
+    _UNTRACED = get_opaque_trace_state()
 
 
 def on_cpu() -> bool:
@@ -36,8 +40,8 @@ def on_cpu() -> bool:
 class Kernel:
     """A pure function, compiled on first call with the options that suit the device.
 
-    Compiler options and donation apply only to an outermost `jit`, so a call with traced
-    arguments goes without them.
+    Compiler options and donation apply only to an outermost `jit`, so a call from traced code
+    goes without them.
     """
 
     def __init__(self, pure: Callable[..., Any], **jit_options: Any) -> None:
@@ -55,8 +59,8 @@ class Kernel:
         return jax.jit(self.pure, **static)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((args, kwargs)))
-        return (self.nested if traced else self.compiled)(*args, **kwargs)
+        outermost = get_opaque_trace_state() == _UNTRACED
+        return (self.compiled if outermost else self.nested)(*args, **kwargs)
 
 
 def kernel(**jit_options: Any) -> Callable[[Callable[..., Any]], Kernel]:
@@ -76,6 +80,13 @@ def check_mesh(mesh: Any) -> None:
         raise SettingError(f"mesh holds no device of this process: {devices}. {remedy}")
     if len(set(devices)) < len(devices):
         raise SettingError(f"mesh holds a device twice: {devices}. {remedy}")
+
+
+@contextlib.contextmanager
+def own_mesh() -> Iterator[None]:
+    """Set aside a caller's `jax.set_mesh`, whose axes would clash with the solvers'."""
+    with jax.set_mesh(None):
+        yield
 
 
 def place(tables: T, mesh: Mesh | None, split: bool = False) -> T:

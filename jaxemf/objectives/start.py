@@ -46,6 +46,16 @@ def mask_rank(params: Params, rank: Any) -> Params:
     return params.replace(users=params.users * live, items=params.items * live)
 
 
+def summarize(stage: Objective, arrays: Arrays) -> Arrays:
+    """What starting a stage takes: its scale, and counts that are 0 only for unreached rows."""
+    own = stage.own_arrays(arrays)
+    # A rated row counts even if this stage misses it: from p = q = 0 it could never leave.
+    users, items = own.user_counts + arrays.user_counts, own.item_counts + arrays.item_counts
+    return Arrays(
+        None, None, None, users, items, own.mean, own.lowest, own.highest, biases=own.biases
+    )
+
+
 def clear_unrated(formula: Formula, params: Params, arrays: Arrays) -> Params:
     """Zero the rows that no rating reaches, so that only a term can place them."""
     counts = {"user": arrays.user_counts, "item": arrays.item_counts}
@@ -104,12 +114,6 @@ def initialize(
     width = choose_rank(objective, arrays, rank if max_rank is None else max_rank)
     starts = tuple(stage.start for stage in objective.stages if stage.start)
     first = objective.stages[0]
-    summary = first.own_arrays(arrays).replace(users=None, items=None, ratings=None, layout=None)
-    summary = summary.replace(graphs=arrays.graphs if starts else {})
-    if objective.earlier:  # rated rows that the first stage misses could never leave p = q = 0
-        summary = summary.replace(
-            user_counts=summary.user_counts + arrays.user_counts,
-            item_counts=summary.item_counts + arrays.item_counts,
-        )
+    summary = summarize(first, arrays).replace(graphs=arrays.graphs if starts else {})
     seed = seed % 2**31 if isinstance(seed, int) else seed
     return _start(first.formula, starts, width, summary, width if rank is None else rank, seed)

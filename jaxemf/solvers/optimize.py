@@ -12,7 +12,7 @@ from jaxemf import runtime
 from jaxemf.errors import SettingError, check_count, check_names
 from jaxemf.objectives.arrays import Arrays, Hyper, Params
 from jaxemf.objectives.objective import Loss, Objective, as_objective, check_shapes
-from jaxemf.objectives.start import clear_unrated, mask_rank
+from jaxemf.objectives.start import clear_unrated, mask_rank, summarize
 from jaxemf.runtime import kernel
 from jaxemf.solvers.contract import Cell, Solver
 from jaxemf.solvers.descent import Adam, GradientDescent, Optax
@@ -81,13 +81,18 @@ def _solver(stage: Objective, biased: bool, solver: Any) -> Solver:
     return kind(formula)
 
 
-@kernel(static_argnums=(0, 1))
+@kernel(static_argnums=0)
 def _run(
-    solver: Solver, later: bool, arrays: Arrays, params: Params, cell: Cell, remaining: jax.Array
+    solver: Solver,
+    summary: Arrays | None,
+    arrays: Arrays,
+    params: Params,
+    cell: Cell,
+    remaining: jax.Array,
 ) -> Params:
     params = mask_rank(params, cell.rank)
-    if later:
-        params = clear_unrated(solver.formula, params, arrays)
+    if summary is not None:
+        params = clear_unrated(solver.formula, params, summary)
     plan = solver.plan(arrays)
     # Under jax.grad, keep one state per epoch rather than one per tile.
     epoch = jax.checkpoint(lambda state, left: solver.step(plan, state, cell, left))
@@ -127,7 +132,8 @@ def optimize(
             stage.hyper, params.users.shape[1] if rank is None else rank, stage.learning_rate
         )
         remaining = 1 - jnp.arange(stage.epochs) / max(stage.epochs, 1)
-        params = _run(stage.solver, index > 0, own, params, cell, remaining)
+        summary = summarize(stage.objective, arrays) if index else None
+        params = _run(stage.solver, summary, own, params, cell, remaining)
     return params
 
 

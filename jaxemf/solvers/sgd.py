@@ -25,7 +25,9 @@ from jaxemf.solvers.derivatives import Side
 from jaxemf.solvers.layout import Tile, partner, tiles
 
 _SLOWING = 0.001  # a row with 1 / this many ratings takes steps √2 times smaller
-_MOST_AT_ONCE = 8  # ratings of one row whose full steps may add up within a tile
+_MOST_AT_ONCE = 8  # ratings of one row in a tile: a whole chunk
+_CROWD = 5  # a row with more ratings than this in every tile takes smaller steps
+_STRIDE = 0.14  # the two sides' steps add up, and (_MOST_AT_ONCE + _CROWD) times this is below 2
 
 
 class Rows(NamedTuple):
@@ -120,25 +122,25 @@ class ConstantSGD(SGD):
 
 
 def _step_sizes(solver: SGD, plan: Plan, params: Params, cell: Cell) -> Sequence[Side]:
-    """Each row's step. The default is a tenth of the one that would fit a rating at once."""
+    """Each row's step. The default is a share of the one that would fit a rating at once."""
     arrays, biased, some = plan.arrays, params.user_bias is not None, plan.sample
     assert some is not None
-    norm = reach(arrays, biased) * (0.6 if biased else 1)
+    norm = reach(arrays, biased)
     for vectors in (*d.partners(solver.formula, params, some), params.users, params.items):
         norm = jnp.maximum(norm, (vectors**2).sum(1).max())
     rate = cell.learning_rate
     if rate is None:
         bend = d.curvature(solver.formula, solver.formula.pairs(params, some), cell.hyper)
         sharpest = (bend.fit * norm + bend.ridge).max()
-        rate = 0.1 / jnp.where(sharpest > 0, sharpest, 1)
+        rate = _STRIDE / jnp.where(sharpest > 0, sharpest, 1)
 
     def side(counts: jax.Array, factors: str, bias: str) -> Side:
         # A row that fills a tile would take many steps from one stale gradient.
-        step = rate * jnp.minimum(1, _MOST_AT_ONCE * plan.visits / jnp.maximum(counts, 1))
+        step = rate * jnp.minimum(1, _CROWD * plan.visits / jnp.maximum(counts, 1))
         bias_step = step
         if solver.decays:
             step = jnp.minimum(step, rate / jnp.sqrt(1 + _SLOWING * counts))
-            bias_step = step * norm / 2  # a bias meets 1 where factors meet a vector of this norm
+            bias_step = step * norm / 3  # a bias meets 1 where factors meet a vector of this norm
         shrinking = cell.hyper["bias_ridge"] * _MOST_AT_ONCE / jnp.maximum(counts, _MOST_AT_ONCE)
         bias_step /= 1 + bias_step * shrinking
         frozen = solver.formula.frozen

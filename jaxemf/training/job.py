@@ -21,7 +21,7 @@ from jaxemf.graphs import GraphSet
 from jaxemf.objectives import losses
 from jaxemf.objectives.arrays import Arrays, Params
 from jaxemf.objectives.objective import Objective
-from jaxemf.objectives.start import clear_unrated
+from jaxemf.objectives.start import clear_unrated, summarize
 from jaxemf.runtime import kernel
 from jaxemf.serving.from_params import factors
 from jaxemf.serving.model import Model
@@ -84,9 +84,7 @@ class Job:
 
     def enter(self, stage: Stage, params: Params) -> Params:
         """`params`, ready to start a stage from given values or from an earlier stage."""
-        own = stage.objective.own_arrays(self.arrays)
-        counts = own.replace(users=None, items=None, ratings=None, graphs={}, layout=None)
-        return _clear(stage.solver.formula, params, counts)
+        return _clear(stage.solver.formula, params, summarize(stage.objective, self.arrays))
 
     def is_sound(self, params: Params) -> bool:
         """Whether host `params` are finite, and nowhere near a size that only blowing up gives."""

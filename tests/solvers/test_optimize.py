@@ -36,6 +36,11 @@ def test_vmap_over_beta_gamma_and_rank_equals_separate_runs(arrays):
         assert not together.users[index, :, rank:].any()
 
 
+def test_a_fixed_start_can_be_made_inside_jit(arrays):
+    inside = jax.jit(lambda: jaxemf.initialize(losses.ta_emf, arrays, 8))()
+    assert_same(inside, jaxemf.initialize(losses.ta_emf, arrays, 8), 1e-6)
+
+
 def held_out_error(loss, arrays, solver, epochs):
     test = jaxemf.prepare(losses.mf, parts()[1])
     start = jaxemf.initialize(loss, arrays, 4)
