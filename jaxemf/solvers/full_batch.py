@@ -45,7 +45,9 @@ class FullBatch(Solver):
             scored, pull = jax.vjp(
                 lambda at: at.replace(users=formula.user_vectors(at.users, arrays.graphs)), params
             )
-            shared = d.sides(scored), arrays.replace(graphs={}), cell.hyper
+            # Whatever enters `ring.total` may be copied whole to every device.
+            small = arrays.replace(users=None, items=None, ratings=None, graphs={}, cells={})
+            shared = d.sides(scored), small, cell.hyper
             if self.mesh:
                 pairs, slopes = ring.total(self._over_tiles, self.mesh, plan.tiles, shared)
             else:

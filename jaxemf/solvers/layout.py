@@ -118,7 +118,9 @@ def lay_out(arrays: Arrays, devices: int = 1) -> Layout:
     chunks = -(-np.diff(bounds) // width).reshape(blocks, -1, blocks)
     most = int(chunks.sum(1).max())
     if runtime.on_cpu():
-        height = int(np.clip(most * blocks**2 // _LEAST_STEPS, 1, _CACHE_TILE // width))
+        # A mesh's extra blocks must not crowd a row's ratings into fewer tiles.
+        height = most * blocks * block_count(len(order)) // _LEAST_STEPS
+        height = int(np.clip(height, 1, _CACHE_TILE // width))
     else:  # few, large steps
         height = min(-(-most * blocks // _DEVICE_STEPS), _DEVICE_TILE // width)
     steps = -(-most // height)

@@ -88,6 +88,7 @@ class SweepResult:
         return self.table._repr_html_()
 
 
+@runtime.own_mesh()
 def sweep(
     loss: Loss,
     data: Dataset,

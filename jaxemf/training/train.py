@@ -32,6 +32,7 @@ from jaxemf.training.job import Job, check_hyper, check_number, progress_bar
 _COOLING = 5  # epochs in which a decaying step goes to zero once validation stops improving
 
 
+@runtime.own_mesh()
 def train(
     loss: Loss,
     data: Dataset,

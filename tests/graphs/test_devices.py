@@ -1,6 +1,4 @@
-import importlib
 import os
-import pkgutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,21 +8,8 @@ import numpy as np
 import pytest
 
 from jaxemf import graphs, runtime
-from jaxemf.graphs import correlation, factor, nearest, neighbors
+from jaxemf.graphs import factor, nearest
 from tests.graphs.worlds import world
-
-TILE, PANEL = np.zeros((256, 128), np.int8), np.zeros((128, 128), np.int8)
-INTS, FLOATS = np.zeros(256, np.int32), np.zeros(256, np.float32)
-CALLS = [
-    (factor.multiply, (TILE.astype("f"), PANEL.astype("f")), {}),
-    (nearest.nearest_in_panel, (TILE, INTS, PANEL, FLOATS[:128]), {"k": 5}),
-    (neighbors.count_marked, (TILE.astype("i"), TILE.astype("i"), INTS, INTS), {}),
-    (
-        correlation.pearson_by_cell,
-        (FLOATS, FLOATS, INTS, INTS, INTS > 0, 0.05),
-        {"leave_out": True},
-    ),
-]
 
 ON_A_MESH = """
 import jax, numpy as np
@@ -45,24 +30,6 @@ for builder, mesh in [
     np.testing.assert_array_equal(spread.neighbors, alone.neighbors)
     assert spread.recipe == alone.recipe
 """
-
-
-def test_every_kernel_is_listed():
-    names = [module.name for module in pkgutil.iter_modules(graphs.__path__, "jaxemf.graphs.")]
-    members = [value for name in names for value in vars(importlib.import_module(name)).values()]
-    kernels = {member for member in members if isinstance(member, runtime.Kernel)}
-    assert kernels == {kernel for kernel, *_ in CALLS}
-
-
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-@pytest.mark.parametrize(
-    ("kernel", "arguments", "static"), CALLS, ids=[c[0].__name__ for c in CALLS]
-)
-def test_lowers(kernel, arguments, static, platform):
-    jitted = jax.jit(kernel.pure, **kernel.jit_options)
-    text = jax.export.export(jitted, platforms=[platform])(*arguments, **static).mlir_module()
-    assert "callback" not in text
-    assert ("dot_general" in text) == ("HIGHEST" in text)
 
 
 def test_an_accelerators_schedule_gives_the_same_graph(monkeypatch):

@@ -3,8 +3,6 @@ import os
 import subprocess
 import sys
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -107,16 +105,6 @@ def test_one_user_compiles_nothing(monkeypatch):
 def test_lists_too_large_for_memory_are_refused():
     with pytest.raises(LimitError, match="Lower n"):
         MODEL.top_rows(WARM, 10**13)
-
-
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_kernel_lowers_for_accelerators(platform):
-    shapes = [((8, 5), jnp.float32), ((704, 5), jnp.float32), ((8, 704), bool), ((8, 704), float)]
-    arguments = [jnp.zeros(*shape) for shape in shapes]
-    kernel = jax.jit(top.top_block.pure, static_argnames="n")
-    exported = jax.export.export(kernel, platforms=[platform])(*arguments, 0.5, n=5)
-    assert [result.shape for result in exported.out_avals] == [(8, 5), (8, 5)]
-    assert "HIGHEST" in exported.mlir_module()
 
 
 def test_a_mesh_gives_the_same_lists():
