@@ -140,7 +140,8 @@ def _step_sizes(solver: SGD, plan: Plan, params: Params, cell: Cell) -> Sequence
         bias_step = step
         if solver.decays:
             step = jnp.minimum(step, rate / jnp.sqrt(1 + _SLOWING * counts))
-            bias_step = step * norm / 3  # a bias meets 1 where factors meet a vector of this norm
+            # A bias meets 1 where factors meet a vector of this norm, and it settles sooner.
+            bias_step = step * norm / (3 * jnp.sqrt(1 + counts / 15))
         shrinking = cell.hyper["bias_ridge"] * _MOST_AT_ONCE / jnp.maximum(counts, _MOST_AT_ONCE)
         bias_step /= 1 + bias_step * shrinking
         frozen = solver.formula.frozen
