@@ -44,7 +44,7 @@ class Corrected(Scorer):
         return self.base.at(users, items) + self._linked.at(self.errors, users, items)
 
     def rows(self, users: np.ndarray) -> np.ndarray:
-        return self.base.rows(users) + self._linked.rows(self.errors[users])
+        return self.base.rows(users) + self._linked.spread(self._linked.meet(self.errors[users]))
 
     def fits(self, users: int, items: int) -> bool:
         return (

@@ -19,11 +19,12 @@ class Linked:
     def __init__(self, links: sp.csr_array) -> None:
         self._inward, self._outward = Factor(links.T), Factor(links)
 
-    def rows(self, left: sp.csr_array) -> np.ndarray:
-        """left @ the matrix."""
-        met = self._inward.times(left)
-        if met.size > met.shape[0] * met.shape[1] / 4:  # zeros are cheaper than indices by now
-            met = blocks.densify(met)
+    def meet(self, left: sp.csr_array) -> blocks.Block:
+        """left @ linksᵀ."""
+        return self._inward.times(left)
+
+    def spread(self, met: blocks.Block) -> np.ndarray:
+        """met @ links."""
         return blocks.densify(self._outward.times(met))
 
     def at(self, left: sp.csr_array, rows: np.ndarray, items: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ the person's ratings, and a new person needs no training.
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -21,6 +22,7 @@ import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
 from jaxemf.graphs import blocks
+from jaxemf.graphs.graph import by_row
 from jaxemf.objectives.arrays import Hyper, Params
 from jaxemf.objectives.interest import Interest, Weighting, relative_popularity
 from jaxemf.objectives.profiles import descriptions
@@ -31,40 +33,78 @@ from jaxemf.serving.scorer import Scorer
 
 _SAMPLE, _BEST = 16, 50  # content is weighed on the best scores of a few users
 _FLOOR = 1e-5
+_MOST_CANCELLATION = 100  # float32 then keeps attributions within about 3e-5 of the score
 _PASSES = 8  # of the power iteration for ‖R‖
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Weights:
-    """The items × items matrix (linksᵀ links + sources targetsᵀ) ∘ boost."""
+    """The items × items matrix (Q inverse Qᵀ + (links − PQᵀ)ᵀ(links − PQᵀ)) ∘ boost.
+
+    `links` is √a·X above √b·Fᵀ, and `users` is √a·P, which has no rows for F.
+    """
 
     links: sp.csr_array
-    sources: np.ndarray
-    targets: np.ndarray
+    users: np.ndarray
+    items: np.ndarray
+    inverse: np.ndarray
     boost: np.ndarray
 
-    @cached_property
-    def linked(self) -> Linked:
-        return Linked(self.links)
-
     def rows(self, interest: sp.csr_array, offsets: Any = 0) -> np.ndarray:
-        """interest @ the matrix, with `offsets` added to the low-rank coordinates."""
-        scores = (interest @ self.sources + offsets) @ self.targets.T
-        scores += self.linked.rows(interest)
+        """interest @ the matrix, with `offsets` added to the people's factors."""
+        scores = self._unboosted(interest, offsets)
         scores *= self.boost
         return scores
 
     def at(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """These cells of the matrix."""
-        low_rank = _dots(self.sources, sources, self.targets, targets)
-        return (self.linked.cells.at(targets, sources) + low_rank) * self.boost[targets]
+        if self._cancellation > _MOST_CANCELLATION:  # dense data; before the boost it is symmetric
+            identity = sp.eye_array(len(self.items), dtype=np.float32, format="csr")
+            values = self.pick(lambda items: self._unboosted(identity[items]), targets, sources)
+            return values * self.boost[targets]
+        values, (left, right) = self._linked.cells.at(targets, sources), self._low_rank
+        for part in blocks.slices(len(values), 2**10):  # the gathered rows stay in cache
+            gathered = left.take(sources[part], 0), right.take(targets[part], 0)
+            values[part] += np.einsum("nk,nk->n", *gathered)
+        return values * self.boost[targets]
 
+    def pick(
+        self, score: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, items: np.ndarray
+    ) -> np.ndarray:
+        """Cells of a table whose rows `score` gives, a block of bounded size at a time."""
+        height = max(1, blocks.BLOCK_CELLS // max(self.links.shape))
+        return by_row(
+            lambda run, places, columns: score(run)[places, columns],
+            rows,
+            items,
+            lambda distinct: blocks.slices(len(distinct), height),
+        )
 
-def _dots(left: np.ndarray, rows: np.ndarray, right: np.ndarray, cols: np.ndarray) -> np.ndarray:
-    dots = np.empty(len(rows), np.float32)
-    for part in blocks.slices(len(rows), 2**10):  # the gathered rows stay in cache
-        dots[part] = np.einsum("nk,nk->n", left.take(rows[part], 0), right.take(cols[part], 0))
-    return dots
+    def _unboosted(self, interest: sp.csr_array, offsets: Any = 0) -> np.ndarray:
+        tastes, met = interest @ self.items, blocks.densify(self._linked.meet(interest))
+        # Taking the factors off halfway keeps float32 from cancelling twice over.
+        people = met[:, : len(self.users)]
+        people -= tastes @ self.users.T
+        scores = (tastes @ self.inverse + offsets - people @ self.users) @ self.items.T
+        scores += self._linked.spread(met)
+        return scores
+
+    @cached_property
+    def _cancellation(self) -> float:
+        """‖PQᵀ‖²: how many times larger than a cell are the two parts that it is the sum of."""
+        return float(((self.users.T @ self.users) * (self.items.T @ self.items)).sum())
+
+    @cached_property
+    def _linked(self) -> Linked:
+        return Linked(self.links)
+
+    @cached_property
+    def _low_rank(self) -> tuple[np.ndarray, np.ndarray]:
+        """All but linksᵀ links, as left @ rightᵀ."""
+        p, q = self.users.astype(float), self.items
+        m = multiply(self.links[: len(p)].T, p)
+        left, right = (q @ (self.inverse + p.T @ p) - m, -q), (q, m)
+        return np.hstack(left, dtype=np.float32), np.hstack(right, dtype=np.float32)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -87,14 +127,10 @@ class Neighborhood(Scorer):
     known_items: np.ndarray
 
     def at(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        people, rows = np.unique(users, return_inverse=True)
-        own, weights = self.interest[people], self.weights
-        vectors = own @ weights.sources + self._offsets(people)
-        sums = weights.linked.at(own, rows, items) + _dots(vectors, rows, weights.targets, items)
-        return sums * weights.boost[items] + self.floor[items]
+        return self.weights.pick(self.rows, users, items)
 
     def rows(self, users: np.ndarray) -> np.ndarray:
-        scores = self.weights.rows(self.interest[users], self._offsets(users))
+        scores = self.weights.rows(self.interest[users], self.offsets[users])
         scores += self.floor
         return scores
 
@@ -103,33 +139,31 @@ class Neighborhood(Scorer):
     ) -> tuple[sp.csr_array, np.ndarray]:
         own, weights = self.interest[users], self.weights
         shares = own.data * weights.at(own.indices, items[blocks.row_of(own)])
-        baselines = np.einsum("nk,nk->n", self._offsets(users), weights.targets[items])
-        return blocks.refill(own, shares), baselines * weights.boost[items] + self.floor[items]
+        moved = np.einsum("nk,nk->n", self.offsets[users], weights.items[items])
+        return blocks.refill(own, shares), moved * weights.boost[items] + self.floor[items]
 
     def for_histories(self, histories: sp.csr_array) -> Neighborhood:
         known = blocks.lengths(histories) > 0
-        offsets = np.zeros((len(known), 0), np.float32)
+        offsets = np.zeros((len(known), self.offsets.shape[1]), np.float32)
         interest = self.weighting(histories)
         return dataclasses.replace(self, interest=interest, offsets=offsets, known_users=known)
 
     def fits(self, users: int, items: int) -> bool:
-        weights, rule = self.weights, self.weighting
-        per_item, width = (weights.boost, rule.item_weights, self.floor), weights.sources.shape[-1]
-        tables = weights.sources, weights.targets, *per_item, self.offsets
-        shapes = [(items, width)] * 2 + [(items,)] * len(per_item)
-        shapes.append((users, min(self.offsets.shape[1], width)))
-        numbers = *tables, weights.links.data, self.interest.data, np.array(rule[:-1], float)
+        weights, rule, rank = self.weights, self.weighting, len(self.weights.inverse)
+        tables = [
+            *((table, (users, rank)) for table in (weights.users, self.offsets)),
+            *((table, (items,)) for table in (weights.boost, rule.item_weights, self.floor)),
+            (weights.items, (items, rank)),
+            (weights.inverse, (rank, rank)),
+        ]
+        numbers = weights.links.data, self.interest.data, np.array(rule[:-1], float)
         return (
             super().fits(users, items)
-            and [table.shape for table in tables] == shapes
+            and all(table.shape == shape and np.isfinite(table).all() for table, shape in tables)
             and (self.interest.shape, weights.links.shape[1]) == ((users, items), items)
+            and weights.links.shape[0] >= users
             and all(np.isfinite(values).all() for values in numbers)
         )
-
-    def _offsets(self, users: np.ndarray) -> np.ndarray:
-        padded = np.zeros((len(users), self.weights.sources.shape[1]), np.float32)
-        padded[:, : self.offsets.shape[1]] = self.offsets[users]
-        return padded
 
 
 def neighborhood(data: Dataset, interest: Interest, params: Params, hyper: Hyper) -> Neighborhood:
@@ -142,18 +176,14 @@ def neighborhood(data: Dataset, interest: Interest, params: Params, hyper: Hyper
     x = sp.csr_array(interest.matrix)
     p, q = (np.asarray(table, np.float32) for table in (params.users, params.items))
     ridge = float(hyper["threshold"] * noise_level(data.user_counts, data.item_counts))
-    encoder = q @ np.linalg.pinv(q.T @ q + ridge * np.eye(q.shape[1])).astype(np.float32)
-    offsets = p - multiply(x, encoder)
+    inverse = np.linalg.pinv(q.T @ q + ridge * np.eye(q.shape[1])).astype(np.float32)
+    offsets = p - multiply(x, q) @ inverse
     if np.abs(offsets).max() <= 1e-4 * np.abs(p).max():  # rounding: the history says it all
-        offsets = offsets[:, :0]
+        offsets[:] = 0
 
-    # RᵀR = XᵀX − M Qᵀ − Q Mᵀ + Q PᵀP Qᵀ, with M = XᵀP.
-    size = max(_residual_norm(x, p, q), ridge, 1e-3)
-    a, m = np.float32(max(hyper["neighbors"], 0) / size**2), multiply(x.T, p)
-    sources = np.hstack([encoder - a * m + a * q @ (p.T @ p), -a * q])
+    root = np.float32(max(hyper["neighbors"], 0) ** 0.5 / max(_residual_norm(x, p, q), ridge, 1e-3))
     boost = relative_popularity(data) ** np.float32(hyper["popularity"])
-    boost /= interest.weighting.item_weights
-    weights = Weights(x * np.sqrt(a), sources, np.hstack([q, m]), boost)
+    weights = Weights(root * x, root * p, q, inverse, boost / interest.weighting.item_weights)
 
     known = (data.item_counts > 0) | q.any(axis=1)
     if hyper["content"] > 0 and (content := _content(data, x, weights)).nnz:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from jaxemf.data import split
 from jaxemf.data.dataset import Dataset
@@ -49,7 +50,8 @@ def fit(
 
     trained, report, table = {}, {}, []
     reached: dict[str, float] = {}
-    with progress_bar(progress, 0, "fit", " models") as bar:
+    # The cores already have a thread each, and those of BLAS would only spin against them.
+    with threadpool_limits(1, "blas"), progress_bar(progress, 0, "fit", " models") as bar:
         for name, part in parts.items():
             trials = part.tune(data, *halves, seed, bar) if halves else []
             settings = trials[-1] if trials else part.first_settings(data)

@@ -64,6 +64,16 @@ def test_attributions_sum_to_the_served_score(model):
         assert len(shares) == TRAIN.user_counts[TRAIN.users.get_loc(user)]
 
 
+def test_attributions_still_sum_where_one_factor_dwarfs_the_rest():
+    random = np.random.default_rng(0)
+    data = clicks(*np.nonzero(random.random((1500, 400)) < 0.9))
+    scorer = fit_ranker.solve(data, fit_ranker.first_settings(data), 0)[0].scorer
+    users = np.arange(10)
+    shares, baselines = scorer.contributions(users, users)
+    served = scorer.rows(users).diagonal()
+    np.testing.assert_allclose(shares.sum(axis=1) + baselines, served, rtol=0, atol=1e-4)
+
+
 def test_removing_the_largest_shares_lowers_an_item_most(model):
     ratings, places = TRAIN.to_frame(), {"largest": [], "smallest": []}
     best = model.recommend(TRAIN.users[TRAIN.user_counts > 10][:15], n=1, explain="structured")
