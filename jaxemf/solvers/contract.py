@@ -33,13 +33,15 @@ class Plan:
         arrays: for table terms. Its layout keeps only the order of the rows.
         sample: a few ratings, at which to measure the pair terms' curvature.
         tiles: in the solver's own arrangement.
-        visits: how many tiles hold a busy row's ratings.
+        tally: SGD's loss is summed over some of the tiles, and multiplied by this.
+        route: SGD's static facts about the tiles.
     """
 
     arrays: Arrays
     sample: Arrays | None
     tiles: Any
-    visits: int = dataclasses.field(default=1, metadata={"static": True})
+    tally: Any = 1.0
+    route: Any = dataclasses.field(default=None, metadata={"static": True})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,7 +112,8 @@ class Solver(abc.ABC):
         if formula.pair_terms:
             some = sample(arrays, formula.pair_graphs)
             read = {name: some.graphs[name] for name in (*graphs, *formula.pair_graphs)}
-            some = some.replace(graphs=read, cells={})
+            counts = {name: moved[name] for name in ("user_counts", "item_counts")}
+            some = some.replace(graphs=read, cells={}, **counts)
         layout, some = runtime.place((layout, some), self.mesh)
         return arrays.replace(layout=layout, **moved), some
 

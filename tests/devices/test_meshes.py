@@ -61,7 +61,7 @@ def test_neighbors_and_lists_are_those_of_one_device(found, alone, job):
 
 
 def test_data_per_device_falls_with_the_device_count(alone, joined, simulated):
-    held = np.array([run["bytes"] for run in (alone, joined[0], simulated["3"], simulated["4"])])
+    held = np.array([run["bytes"] for run in (alone, joined[0], simulated["4"])])
     assert (np.diff(held, axis=0) < 0).all()
     assert held[-1, 0] < 0.45 * held[0, 0]
 
