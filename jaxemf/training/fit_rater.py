@@ -58,7 +58,7 @@ def tune(data: Dataset, part: Dataset, held: Dataset, seed: int, bar: Any) -> li
 
 def solve(data: Dataset, settings: Settings, seed: int) -> tuple[Trained, Settings]:
     """The rater of `data`, and the keywords with which `train` gives it."""
-    keywords = _keywords(data, settings, seed) | {"epochs": _EPOCHS}
+    keywords: Settings = {**_keywords(data, settings, seed), "epochs": _EPOCHS}
     return train(rating, data, progress=False, **keywords).ranker, keywords
 
 

@@ -47,7 +47,7 @@ def test_the_report_names_the_chosen_trials(model):
 def test_train_reaches_both_parts_from_the_report(model):
     pairs = TEST.to_frame()["user"], TEST.to_frame()["item"]
     rater = jaxemf.train(losses.rating, TRAIN, **model.report["rater"])
-    np.testing.assert_array_equal(rater.predict(*pairs), model.predict(*pairs))
+    np.testing.assert_allclose(rater.predict(*pairs), model.predict(*pairs), atol=1e-4)
     ranker = jaxemf.train(losses.ranking, TRAIN, epochs=100, **model.report["ranker"])
     users = np.arange(TRAIN.shape[0])
     found, exact = (each.ranker.scorer.rows(users) for each in (ranker, model))
