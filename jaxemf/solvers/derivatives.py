@@ -90,16 +90,17 @@ def tile_gradients(
     (own, own_bias), (other, other_bias) = rows
     near, far = ("item", "user") if by_item else ("user", "item")
     biased = own_bias is not None
+    # A CPU is exact anyway, and asking for it there makes these products five times slower.
+    precision = None if runtime.on_cpu() else EXACT
     scalars = {
         f"{near}_norm_squared": (own * own).sum(-1)[:, None],
-        f"{far}_norm_squared": (other * other).sum(-1),
+        f"{far}_norm_squared": jnp.einsum("cwk,cwk->cw", other, other, precision=precision),
         f"{near}_bias": own_bias[:, None] if biased else 0.0,
         f"{far}_bias": other_bias if biased else 0.0,
         f"{near}_count": jnp.maximum(counts[0].at[tile.owners].get(**IN_BOUNDS), 1)[:, None],
         f"{far}_count": jnp.maximum(counts[1].at[tile.others].get(**IN_BOUNDS), 1),
     }
-    # A CPU is exact anyway, and asking for it there makes this product five times slower.
-    dot = jnp.einsum("ck,cwk->cw", own, other, precision=None if runtime.on_cpu() else EXACT)
+    dot = jnp.einsum("ck,cwk->cw", own, other, precision=precision)
     pair = Pair(tile.ratings, dot, mean=mean if biased else 0.0, graphs=tile.graphs, **scalars)
     values, slope = jax.tree.map(
         lambda value: jnp.where(live(tile), value, 0), _slopes(formula, pair, hyper)

@@ -144,7 +144,8 @@ def _sort(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ratings by owner and then other, and where each (owner, others' block) run begins."""
     columns = other.positions.take(other_rows)
-    runs = (own.positions * blocks).take(own_rows) + columns // (len(other.rows) // blocks)
+    runs = columns // np.int32(len(other.rows) // blocks)
+    runs += (own.positions * blocks).take(own_rows)
     shape = len(other.rows), len(own.rows) * blocks
     cells = sp.coo_array((np.arange(len(runs), dtype=np.int32), (columns, runs)), shape=shape)
     cells.has_canonical_format = True  # pairs are distinct, so two counting sorts suffice

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxemf import runtime
-from jaxemf.objectives.arrays import Arrays, Hyper, Params
+from jaxemf.objectives.arrays import Arrays, Params
 from jaxemf.objectives.start import reach
 from jaxemf.runtime import kernel
 from jaxemf.solvers import bounds, ring
@@ -28,6 +28,16 @@ _SLOWING = 0.001  # a row with 1 / this many ratings takes steps √2 times smal
 _MOST_AT_ONCE = 8  # ratings of one row in a tile: a whole chunk
 _CROWD = 5  # a row with more ratings than this in every tile takes smaller steps
 _STRIDE = 0.14  # the two sides' steps add up, and (_MOST_AT_ONCE + _CROWD) times this is below 2
+_TALLIED = 2**16  # ratings that suffice for the history's loss, which costs a third of an epoch
+
+
+class Route(NamedTuple):
+    """What a pass is compiled for."""
+
+    by_item: bool
+    blocks: int
+    steps: int  # tiles in a block
+    every: int  # the loss is summed on one tile in so many
 
 
 class Rows(NamedTuple):
@@ -65,18 +75,22 @@ class SGD(Solver):
             if self.mesh
             else runtime.parallel(arrange, turns)
         )
-        blocks, _, steps, _ = arrays.layout.starts.shape
-        return Plan(*self.upload(arrays), arranged, blocks * steps)
+        sizes = arrays.layout.sizes
+        # An accelerator would have to ask the host about each tile.
+        every = max(1, len(arrays.ratings) // _TALLIED) if runtime.on_cpu() else 1
+        route = Route(arrays.layout.by_item, len(sizes), sizes.shape[2], every)
+        tally = len(arrays.ratings) / sizes[:, :, ::every].sum().astype(arrays.ratings.dtype)
+        return Plan(*self.upload(arrays), arranged, tally, route)
 
     def init(self, plan: Plan, params: Params, cell: Cell) -> State:
         return _init(self, dataclasses.replace(plan, tiles=None), params, cell)
 
     def step(self, plan: Plan, state: State, cell: Cell, remaining: Any) -> tuple[State, Any]:
         graphs = plan.arrays.graphs if self.formula.transform else {}
-        shared = cell.hyper, plan.arrays.mean, graphs, remaining if self.decays else 1.0
-        by_item = plan.arrays.layout.by_item
+        decay, route = remaining if self.decays else 1.0, plan.route
+        shared = cell.hyper, plan.arrays.mean, graphs, decay, plan.tally
         if self.mesh:
-            rows, loss = _around_ring(self, by_item, state.groups[0], plan.tiles, shared)
+            rows, loss = _around_ring(self, route, state.groups[0], plan.tiles, shared)
             state = state._replace(groups=(rows,))
         else:
             owners, others = (list(side) for side in zip(*state.groups, strict=True))
@@ -84,7 +98,7 @@ class SGD(Solver):
             def work(group: int, turn: int) -> Any:
                 far = partner(group, turn, self.threads)
                 rows, own_tiles = (owners[group], others[far]), plan.tiles[group][turn]
-                (owners[group], others[far]), loss = _visit(self, by_item, rows, own_tiles, shared)
+                (owners[group], others[far]), loss = _visit(self, route, rows, own_tiles, shared)
                 return loss if self.threads == 1 else float(loss)
 
             groups = range(self.threads)
@@ -136,7 +150,8 @@ def _step_sizes(solver: SGD, plan: Plan, params: Params, cell: Cell) -> Sequence
 
     def side(counts: jax.Array, factors: str, bias: str) -> Side:
         # A row that fills a tile would take many steps from one stale gradient.
-        step = rate * jnp.minimum(1, _CROWD * plan.visits / jnp.maximum(counts, 1))
+        visits = plan.route.blocks * plan.route.steps
+        step = rate * jnp.minimum(1, _CROWD * visits / jnp.maximum(counts, 1))
         bias_step = step
         if solver.decays:
             step = jnp.minimum(step, rate / jnp.sqrt(1 + _SLOWING * counts))
@@ -219,33 +234,36 @@ def _update(rows: Rows, index: Any, times: Any, values: Side, gradient: Side, de
 
 @kernel(static_argnums=(0, 1), donate_argnums=2)
 def _visit(
-    solver: SGD, by_item: bool, rows: Any, tiles: Tile, shared: tuple[Hyper, Any, Any, Any]
+    solver: SGD, route: Route, rows: Any, tiles: Tile, shared: Any
 ) -> tuple[tuple[Rows, Rows], jax.Array]:
     """One pass over tiles whose rows all lie in this group of owners and this group of others."""
-    hyper, mean, graphs, decay = shared
+    (hyper, mean, graphs, decay, tally), by_item = shared, route.by_item
 
     def scored(values: tuple[Side, Side]) -> tuple[Side, Side]:
         users = values[by_item]
         users = users._replace(factors=solver.formula.user_vectors(users.factors, graphs))
         return (values[0], users) if by_item else (users, values[1])
 
-    def step(rows: tuple[Rows, Rows], tile: Tile) -> tuple[tuple[Rows, Rows], jax.Array]:
-        own, other = rows
+    def step(rows: tuple[Rows, Rows], stop: tuple[Tile, Any]) -> tuple[Any, jax.Array]:
+        (own, other), (tile, tallied) = rows, stop
         values = d.gather(own.values, tile.owners), d.gather(other.values, tile.others)
         vectors, pull = jax.vjp(scored, values)
         counts = own.counts, other.counts
-        loss, slopes = d.tile_gradients(solver.formula, hyper, tile, vectors, counts, mean, by_item)
+        at = solver.formula, hyper, tile, vectors, counts, mean, by_item
+        loss, slopes = d.tile_gradients(*at)
+        if route.every > 1:  # the loss above is then compiled away
+            nothing = jnp.zeros_like(loss)
+            loss = jax.lax.cond(tallied, lambda: d.tile_gradients(*at)[0], lambda: nothing)
         (slopes,) = pull(slopes)
         own = _update(own, tile.owners, tile.sizes, values[0], slopes[0], decay)
         return (own, _update(other, tile.others, d.live(tile), values[1], slopes[1], decay)), loss
 
-    rows, losses = jax.lax.scan(step, rows, tiles)
-    return rows, losses.sum()
+    tallied = jnp.arange(len(tiles.sizes)) % route.steps % route.every == 0
+    rows, losses = jax.lax.scan(step, rows, (tiles, tallied))
+    return rows, tally * losses.sum()
 
 
 @kernel(static_argnums=(0, 1), donate_argnums=2)
-def _around_ring(solver: SGD, by_item: bool, rows: Any, tiles: Tile, shared: Any) -> Any:
+def _around_ring(solver: SGD, route: Route, rows: Any, tiles: Tile, shared: Any) -> Any:
     assert solver.mesh is not None
-    return ring.rotate(
-        lambda *args: _visit(solver, by_item, *args), solver.mesh, rows, tiles, shared
-    )
+    return ring.rotate(lambda *args: _visit(solver, route, *args), solver.mesh, rows, tiles, shared)

@@ -11,7 +11,7 @@ import pytest
 import jaxemf
 from jaxemf import Dataset, datasets, losses, runtime, split
 from jaxemf.errors import DataError, DivergenceError, LimitError, SettingError
-from jaxemf.solvers import layout
+from jaxemf.solvers import layout, sgd
 from jaxemf.training.checkpoint import Checkpoint
 from tests.training.common import assert_same, compilations, dataset, parts, rmse
 
@@ -154,6 +154,14 @@ def test_validation_stops_early_and_returns_the_best_epoch():
     assert len(model.history) < 100
     assert rmse(model) == model.history["validation_rmse"].min()
     assert rmse(model) < rmse(jaxemf.train(losses.mf, parts()[0], **options))
+
+
+def test_the_history_of_a_large_run_estimates_the_loss(monkeypatch):
+    monkeypatch.setattr(sgd, "_TALLIED", 1500)
+    model = jaxemf.train(losses.mf, parts()[0])
+    exact = float(losses.mf(model.params, jaxemf.prepare(losses.mf, parts()[0])))
+    assert model.history["loss"].iloc[-1] == pytest.approx(exact, rel=0.05)
+    assert model.history["loss"].iloc[-1] != pytest.approx(exact, rel=1e-6)
 
 
 def test_init_is_left_as_it_was_and_sets_the_rank():

@@ -55,9 +55,9 @@ class _Facts:
         }
         return {name: new(table, self.words) for name, (new, table) in tables.items() if table.nnz}
 
-    @cached_property
+    @property
     def raters(self) -> sp.csr_array:
-        return self.data.matrix.T.tocsr()
+        return self.everyone.by_item.matrix
 
     @cached_property
     def user_graph(self) -> Any:

@@ -1,6 +1,7 @@
 """Evidence from an item's tags and features, which the user's own ratings must bear out."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 import scipy.sparse as sp
@@ -8,7 +9,7 @@ import scipy.sparse as sp
 from jaxemf.serving.explain.explanation import Label, LabelEvidence
 from jaxemf.serving.explain.neighbors import NAMED, Findings
 from jaxemf.serving.explain.tables import Ratings, cells, pick, strongest
-from jaxemf.serving.explain.wording import Wording, listing, plain
+from jaxemf.serving.explain.wording import REMEMBERED, Wording, listing, plain
 
 # One product counts rated and liked items at once, in the two halves of an integer.
 _ONE_LIKED = 1 << 32
@@ -55,10 +56,10 @@ class LabelStyle:
         """The name and kind of a column."""
         raise NotImplementedError
 
-    def _sentence(self, columns: list[int], liked: list[int]) -> str:
+    def _sentence(self, columns: Sequence[int], liked: Sequence[int]) -> str:
         raise NotImplementedError
 
-    def shared(self, columns: list[int]) -> str:
+    def shared(self, columns: Sequence[int]) -> str:
         """A sentence on what two items have in common."""
         raise NotImplementedError
 
@@ -126,19 +127,24 @@ class TagStyle(LabelStyle):
 
     named, least = NAMED, 2
 
+    def __init__(self, weights: sp.csr_array, words: Wording) -> None:
+        super().__init__(weights, words)
+        self.liking = functools.lru_cache(REMEMBERED)(self._liking)
+
     def _label(self, column: int) -> tuple[str, str]:
         return plain(self.words.data.tags[column]), "tag"
 
-    def _quoted(self, columns: list[int]) -> str:
+    def _quoted(self, columns: Sequence[int]) -> str:
         return listing([f'"{self.label(column)[0]}"' for column in columns])
 
-    def _sentence(self, columns: list[int], liked: list[int]) -> str:
-        if not columns:
-            return ""
+    def _sentence(self, columns: Sequence[int], liked: Sequence[int]) -> str:
+        return self.liking(columns) if columns else ""
+
+    def _liking(self, columns: Sequence[int]) -> str:
         how_many = ("one", "two", "three")[len(columns) - 1]
         return f"You like {self._quoted(columns)}, {how_many} of its tags."
 
-    def shared(self, columns: list[int]) -> str:
+    def shared(self, columns: Sequence[int]) -> str:
         return f"Both are tagged {self._quoted(columns)}."
 
 
@@ -149,7 +155,7 @@ class SemanticStyle(LabelStyle):
 
     def __init__(self, weights: sp.csr_array, words: Wording) -> None:
         super().__init__(weights, words)
-        self.clause = functools.cache(self._clause)
+        self.clause = functools.lru_cache(REMEMBERED)(self._clause)
 
     def _label(self, column: int) -> tuple[str, str]:
         data = self.words.data
@@ -163,9 +169,9 @@ class SemanticStyle(LabelStyle):
         others = f"{one if liked == 1 else many} {self.words.some(liked)}"
         return f"{verb} {name}, as {others} that you {verdict}"
 
-    def _sentence(self, columns: list[int], liked: list[int]) -> str:
+    def _sentence(self, columns: Sequence[int], liked: Sequence[int]) -> str:
         return f"It {', and '.join(map(self.clause, columns, liked))}." if columns else ""
 
-    def shared(self, columns: list[int]) -> str:
+    def shared(self, columns: Sequence[int]) -> str:
         named = [f"the {kind} {name}" for name, kind in map(self.label, columns)]
         return f"They share {listing(named)}."

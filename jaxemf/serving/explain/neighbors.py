@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxemf.serving.explain.explanation import Bar, CrowdEvidence, InfluenceEvidence, SimilarItem
-from jaxemf.serving.explain.tables import Ratings, membership, pick, strongest
+from jaxemf.serving.explain.tables import Ratings, by_row, membership, strongest
 from jaxemf.serving.explain.wording import Wording, listing, number
 
 NAMED = 3  # titles or tags in one sentence
@@ -46,7 +46,7 @@ class NeighborStyle:
 
     def find(self, own: Ratings, users: np.ndarray, items: np.ndarray) -> Findings:
         near = self.neighbors[users]
-        ratings = self.everyone.at(near, items[:, None])
+        ratings = self.everyone.by_item.along(items, near)
         rated, liked = ~np.isnan(ratings), (ratings >= self.everyone.threshold).sum(1)
         people = (near >= 0).sum(1).tolist()
         texts = list(map(self.sentence, people, rated.sum(1).tolist(), liked.tolist()))
@@ -74,27 +74,21 @@ class InfluenceStyle:
         lead = ", such as" if liked > NAMED else ":"
         return f"You {did} {self.words.some(rated, 'similar ')}{verdict}{lead}"
 
-    def _sentence(self, rated: int, liked: int, items: list[int], ratings: list[float]) -> str:
-        if not liked:
-            return ""
-        title, rating = self.words.title, self.words.rating
-        if self.words.counts:
-            named = [title(item) for item in items]
-        else:
-            named = [f"{title(i)} ({rating(r)})" for i, r in zip(items, ratings, strict=True)]
-        return f"{self.opening(rated, liked)} {listing(named)}."
-
     def find(self, own: Ratings, users: np.ndarray, items: np.ndarray) -> Findings:
         near, words = self.neighbors[items], self.words
-        ratings = own.at(users[:, None], near)
+        ratings = own.along(users, near)
         likes = ratings >= own.threshold
         rated, liked = (~np.isnan(ratings)).sum(1).tolist(), likes.sum(1)
         starts = np.concatenate([[0], liked.cumsum()])
         similarities = self.similarities[items][likes]
         near, ratings = near[likes], ratings[likes]
         best = strongest(starts, similarities, NAMED)
-        named = pick(near, best), pick(ratings, best)
-        texts = list(map(self._sentence, rated, liked.tolist(), *named))
+        chosen = best[best >= 0]
+        titles = by_row(map(words.rated, near[chosen].tolist(), ratings[chosen].tolist()), best)
+        texts = [
+            f"{self.opening(seen, likes)} {listing(named)}." if likes else ""
+            for seen, likes, named in zip(rated, liked.tolist(), titles, strict=True)
+        ]
 
         def detail(pair: int) -> InfluenceEvidence:
             span = slice(*starts[pair : pair + 2])

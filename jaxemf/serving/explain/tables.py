@@ -1,9 +1,12 @@
 """Bulk look-ups in sparse tables, so that explaining needs no users × items array."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
+
+_FEW, _DENSE = 2**17, 32  # cells of a dense block: at least so many, and at most so many a look-up
 
 
 class Ratings:
@@ -21,6 +24,18 @@ class Ratings:
     def at(self, people: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The ratings at these broadcast indices; NaN where there is none."""
         return self._values[cells(self._positions, people, items)]
+
+    def along(self, people: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """`at(people[:, None], items)`. Where people repeat, dense rows beat a search per cell."""
+        distinct, rows = np.unique(people, return_inverse=True)
+        if not _FEW <= len(distinct) * self._positions.shape[1] <= _DENSE * items.size:
+            return self.at(people[:, None], items)
+        return self._values[self._positions[distinct].toarray()[rows[:, None], items]]
+
+    @cached_property
+    def by_item(self) -> "Ratings":
+        """The same ratings as items × people."""
+        return Ratings(self.matrix.T.tocsr(), float(self.threshold))
 
     @cached_property
     def likes(self) -> sp.csr_array:
@@ -65,8 +80,12 @@ def strongest(starts: np.ndarray, strengths: np.ndarray, n: int) -> np.ndarray:
     return best
 
 
-def pick(values: np.ndarray, positions: np.ndarray) -> list[list]:
-    """`values[positions]` row by row, as lists without the padding."""
-    real = positions >= 0
-    flat, ends = values[positions[real]].tolist(), real.sum(1).cumsum().tolist()
-    return [flat[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+def pick(values: np.ndarray, positions: np.ndarray) -> list[tuple]:
+    """`values[positions]` row by row, as tuples without the padding."""
+    return by_row(values[positions[positions >= 0]].tolist(), positions)
+
+
+def by_row(values: Iterable, positions: np.ndarray) -> list[tuple]:
+    """One value for each position that is not padding, cut into the rows of `positions`."""
+    flat, ends = tuple(values), (positions >= 0).sum(1).cumsum().tolist()
+    return list(map(flat.__getitem__, map(slice, [0, *ends], ends)))

@@ -10,6 +10,7 @@ import pandas as pd
 
 from jaxemf.data.dataset import Dataset
 
+REMEMBERED = 2**16  # phrases of one kind, kept because lists repeat them
 _MOST_LEVELS = 12  # bars in a histogram; a finer scale is binned
 # Control characters and direction overrides would let a title steer a terminal.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]+")
@@ -55,6 +56,11 @@ class Wording:
         self.nouns = plural(self.noun)
         self.item, self.title = functools.cache(self._item), functools.cache(self._title)
         self.rating, self.crowd = functools.cache(self._rating), functools.cache(self._crowd)
+        self.rated = functools.lru_cache(REMEMBERED)(self._rated)
+
+    def _rated(self, row: int, value: float) -> str:
+        """A title with the user's rating of it."""
+        return self.title(row) if self.counts else f"{self.title(row)} ({self.rating(value)})"
 
     def _item(self, row: int) -> Any:
         return raw_id(self.data.items, row)
