@@ -1,0 +1,159 @@
+"""Time every public call, and race the peers, each in a new process; print Markdown tables.
+
+    python -m experiments.speed FOLDER [--tables races calls commands] [--only TEXT] [--inputs ...]
+
+Run it on an idle machine. Results are kept in the scratch folder, so that a run can be resumed.
+"""
+
+import argparse
+import importlib.metadata
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from experiments.speed.calls import CALLS, COMMANDS
+from experiments.speed.inputs import BUILDERS, Input
+from experiments.speed.races import RACES
+
+ROOT = Path(__file__).parents[2]
+PACKAGES = "jaxemf", "jax", "cornac", "implicit", "cmfrec", "scikit-surprise"
+
+
+def duration(seconds):
+    return f"{seconds:.3g} s" if seconds >= 0.1 else f"{seconds * 1000:.2g} ms"
+
+
+def cell(found):
+    if "note" in found:
+        return found["note"]
+    times = " / ".join(duration(found[key]) for key in ("cold", "warm") if key in found)
+    return f"{times}, {found['peak'] / 2**30:.1f} GB" if "peak" in found else times
+
+
+class Benchmark:
+    def __init__(self, options):
+        self.options, self.scratch = options, options.scratch.resolve()
+        self.file = self.scratch / f"results-{importlib.metadata.version('jax')}.json"
+        self.results = json.loads(self.file.read_text()) if self.file.exists() else {}
+        self.redone = set()
+
+    def wanted(self, jobs):
+        return [job for job in jobs if re.search(self.options.only, job)]
+
+    def kept(self, key, work):
+        label = json.dumps(key)
+        if label not in self.results or (self.options.again and label not in self.redone):
+            Input(key[0], self.scratch).build(self.options.folder)
+            try:
+                self.results[label] = work()
+            except subprocess.TimeoutExpired:
+                self.results[label] = {"note": f"over {self.options.limit} s"}
+            self.redone.add(label)
+            self.file.write_text(json.dumps(self.results))
+            print(*key, self.results[label], file=sys.stderr)
+        return self.results[label]
+
+    def python(self, arguments, folder=ROOT, limit=None, **environment):
+        options = {"check": True, "stdout": subprocess.PIPE, "cwd": folder, "timeout": limit}
+        return subprocess.run(
+            [sys.executable, "-W", "ignore", *arguments], env=os.environ | environment, **options
+        )
+
+    def process(self, *key, limit=None, **environment):
+        arguments = ["-m", "experiments.speed.measure", json.dumps([str(self.scratch), *key])]
+        return json.loads(
+            self.python(arguments, ROOT, limit, **environment).stdout.splitlines()[-1]
+        )
+
+    def call(self, name, job):
+        def work():
+            kind, _, serving = job.partition(": ")
+            if serving:
+                self.process(name, "model", kind)
+            return self.process(name, job, limit=self.options.limit)
+
+        return self.kept((name, job), work)
+
+    def command(self, name, job):
+        def work():
+            self.process(name, "model", "fit")
+            arguments = COMMANDS[job] if job == "import" else ["-m", "jaxemf", *COMMANDS[job]]
+            folder, times = Input(name, self.scratch).folder, {}
+            with tempfile.TemporaryDirectory() as cache:  # of compiled programs: empty, then full
+                for key in ("cold", "warm"):
+                    start = time.perf_counter()
+                    self.python(arguments, folder, self.options.limit, JAXEMF_CACHE=cache)
+                    times[key] = time.perf_counter() - start
+            return times
+
+        return self.kept((name, job), work)
+
+    def grid(self, title, jobs, measure):
+        names = self.options.inputs
+        print(f"\n| {title} |", *(f"{name} |" for name in names))
+        print("|---" * (1 + len(names)) + "|")
+        for job in self.wanted(jobs):
+            print(f"| {job} |", *(f"{cell(measure(name, job))} |" for name in names), flush=True)
+
+    def calls(self):
+        self.grid("Call: cold / warm, peak", CALLS, self.call)
+
+    def commands(self):
+        self.grid("Command: empty / full cache", COMMANDS, self.command)
+
+    def races(self):
+        print("\n| Job | jaxemf: cold / warm, peak | Peers | Ratio | Target |\n" + "|---" * 5 + "|")
+        for job in self.wanted(RACES):
+            name, compared, target, entrants = RACES[job]
+            found = {}
+            for entrant in entrants:
+                # The peers' own threads would fight those of BLAS.
+                threads = {} if entrant in ("jaxemf", "mf") else {"OPENBLAS_NUM_THREADS": "1"}
+                key = name, job, entrant
+                found[entrant] = self.kept(key, lambda k=key, t=threads: self.process(*k, **t))
+            ours = found.pop("jaxemf")
+            ratio = min(peer[compared] for peer in found.values()) / ours[compared]
+            peers = "; ".join(
+                f"{entrant} {duration(peer[compared])}"
+                + f" ({peer['quality']})" * bool(peer["quality"])
+                for entrant, peer in found.items()
+            )
+            verdict = (
+                f"{target:.2g}×, {'met' if ratio >= target else '**missed**'}" if target else ""
+            )
+            mine = cell(ours) + f" ({ours['quality']})" * bool(ours["quality"])
+            print(
+                f"| {job} | {mine} | {peers} | **{ratio:.3g}×** {compared} | {verdict} |",
+                flush=True,
+            )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="see experiments/sources.py")
+    parser.add_argument("--tables", nargs="+", default=["races", "calls", "commands"])
+    parser.add_argument(
+        "--inputs", nargs="+", choices=BUILDERS, default=["100K", "1M", "10M", "sparse 1M"]
+    )
+    parser.add_argument("--only", default="", help="a regular expression for the rows to run")
+    parser.add_argument("--limit", type=int, default=120, help="seconds for one call's process")
+    parser.add_argument("--scratch", type=Path, default=ROOT / "results" / "speed")
+    parser.add_argument("--again", action="store_true", help="measure even what has been kept")
+    options = parser.parse_args()
+    options.scratch.mkdir(parents=True, exist_ok=True)
+    installed = {package.name: package.version for package in importlib.metadata.distributions()}
+    versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES if name in installed)
+    print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {versions}")
+    benchmark = Benchmark(options)
+    for table in options.tables:
+        getattr(benchmark, table)()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+"""Every public call. An entry does its setup on an `Input` and returns the call to be timed."""
+
+import numpy as np
+
+import jaxemf
+from jaxemf import Dataset, graphs, losses, split
+
+GRAPHS = [
+    "user_neighbors",
+    "item_neighbors",
+    "tag_explainability",
+    "user_tag_similarity",
+    "item_tag_similarity",
+    "semantic",
+    "tfidf_similarity",
+    "extended_tag_similarity",
+]
+OBJECTIVES = [
+    "mf",
+    "emf_user",
+    "emf_item",
+    "ta_emf",
+    "pref_tag",
+    "rel_tag",
+    "asemf",
+    "amf",
+    "etimf",
+    "tagicofi",
+]
+
+
+def _graph(name):
+    def build(data):
+        graph = graphs.BUILDERS[name](data)
+        if graph.axes == ("users", "items"):
+            return graph.at(data.user_rows, data.item_rows)
+        return graph.operand()
+
+    return lambda source: lambda: build(source.train)
+
+
+def _objective(name):
+    return lambda source: lambda: jaxemf.train(losses.named(name), source.train)
+
+
+def _from_frames(source):
+    frame = source.train.to_frame()
+    return lambda: Dataset.from_frames(frame)
+
+
+def _sweep(source):
+    grid = {"beta": [0.02, 0.04, 0.08, 0.16], "rank": [16, 32]}
+    return lambda: jaxemf.sweep(losses.mf, source.train, grid, validation=source.test)
+
+
+def trainer(kind):
+    return jaxemf.fit if kind == "fit" else lambda data: jaxemf.train(losses.mf, data)
+
+
+def saved(source, kind):
+    """The path of this input's model of one kind, "mf" or "fit", trained if it is not there."""
+    path = source.folder / f"{kind}.jaxemf"
+    if not path.exists():
+        trainer(kind)(source.train).save(path)
+    return path
+
+
+def _serving(kind):
+    """Calls on a model that was loaded from its file, as a server would hold it."""
+
+    def on_model(call):
+        def setup(source):
+            model = jaxemf.load(saved(source, kind))
+            data = model.data
+            busy = np.flatnonzero(data.user_counts)
+            user = busy[np.argsort(data.user_counts[busy])[len(busy) // 2]]  # the median one
+            history = data.take(data.user_rows == user).to_frame()[["item", "rating"]]
+            context = {
+                "source": source,
+                "user": data.users[user],
+                "many": data.users[busy[:: -(-len(busy) // 10_000)]],
+                "history": history,
+                "pairs": (data.users[source.test.user_rows], data.items[source.test.item_rows]),
+            }
+            return lambda: call(model, **context)
+
+        return setup
+
+    calls = {
+        "save": lambda model, source, **_: model.save(source.folder / "copy.jaxemf"),
+        "load": lambda model, source, **_: jaxemf.load(saved(source, kind)),
+        "predict the test rows": lambda model, pairs, **_: model.predict(*pairs),
+        "top 10, one user": lambda model, user, **_: model.recommend(user, explain=False),
+        "the same, explained": lambda model, user, **_: model.recommend(user),
+        "top 10, up to 10,000 users": lambda model, many, **_: model.recommend(many, explain=False),
+        "those, explained": lambda model, many, **_: model.recommend(many),
+        "recommend_for": lambda model, history, **_: model.recommend_for(history),
+        "evaluate": lambda model, source, **_: jaxemf.evaluate(model, source.test),
+    }
+    return {f"{kind}: {name}": on_model(call) for name, call in calls.items()}
+
+
+CALLS = {
+    "from_files": lambda source: lambda: Dataset.from_files(source.folder / "train.csv"),
+    "from_frames": _from_frames,
+    "split.per_user": lambda source: lambda: split.per_user(source.train),
+    **{f"graphs.{name}": _graph(name) for name in GRAPHS},
+    **{f"train {name}": _objective(name) for name in OBJECTIVES},
+    "fit": lambda source: lambda: jaxemf.fit(source.train),
+    "sweep of 8 cells": _sweep,
+    **_serving("mf"),
+    **_serving("fit"),
+}
+
+# Arguments of Python, run in the input's folder.
+COMMANDS = {
+    "import": ["-c", "from jaxemf import train"],
+    "jaxemf --help": ["--help"],
+    "jaxemf demo": ["demo"],
+    "jaxemf train --model mf": ["train", "train.csv", "--model", "mf", "-o", "copy.jaxemf"],
+    "jaxemf train": ["train", "train.csv", "-o", "copy.jaxemf"],
+    "jaxemf recommend --user": ["recommend", "fit.jaxemf", "--user", "1"],
+    "jaxemf recommend": ["recommend", "fit.jaxemf", "--format", "csv"],
+    "jaxemf predict": ["predict", "fit.jaxemf", "test.csv", "--format", "csv"],
+    "jaxemf evaluate": ["evaluate", "fit.jaxemf", "test.csv"],
+    "jaxemf sweep": ["sweep", "train.csv", "--model", "mf", "--grid", "beta=.02,.04,.08,.16"],
+}
