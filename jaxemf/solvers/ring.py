@@ -98,7 +98,7 @@ def rotate(visit: Callable[..., Any], mesh: Mesh, rows: Any, tiles: Tile, shared
     ways = np.array([routes.index(way) for way in by_turn], np.int32)
 
     def on_device(rows: Any, tiles: Tile, shared: Any) -> Any:
-        def turn(rows: Any, work: tuple[Tile, jax.Array]) -> Any:
+        def turn(rows: Any, work: tuple[Tile, Any]) -> Any:
             (owners, others), loss = visit(rows, work[0], shared)
             return (owners, jax.lax.switch(work[1], hand_on, others)), loss
 
