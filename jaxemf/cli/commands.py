@@ -5,7 +5,7 @@ The library loads inside them, so that `--help` waits for neither JAX nor pandas
 
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 from typer import Argument, Option
@@ -140,9 +140,8 @@ def predict(
     model = jaxemf.load(file)
     with console.table(pairs) as source:
         frame = read_pairs(source, model.data.users, model.data.items, o.columns(columns))
-    _output().show(
-        [frame.assign(prediction=model.predict(frame["user"], frame["item"], unknown))], form
-    )
+    predictions = model.predict(frame["user"], frame["item"], cast(Any, unknown))
+    _output().show([frame.assign(prediction=predictions)], form)
 
 
 @app.command()

@@ -72,7 +72,7 @@ def fold_in(
 
     cell = Cell(objective.resolve(trained.hyper)[-1], params.users.shape[1])
     batch = np.cumsum(counts) * params.users.shape[1] // _GATHERED
-    bounds = np.flatnonzero(np.diff(batch, prepend=-1, append=-1))
+    bounds = np.flatnonzero(np.diff(batch, prepend=-1, append=-1)).tolist()
     solved = [
         _solve(_Untiled(formula), params, *_padded(everyone, per_rating, first, last), cell)
         for first, last in itertools.pairwise(bounds)

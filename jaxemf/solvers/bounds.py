@@ -43,8 +43,9 @@ def bound(solver: Solver, arrays: Arrays, params: Params, cell: Cell, probe: Par
     gradient, bent = solver.trainable(gradient, cell), solver.trainable(bent, cell)
     curvature = jax.tree.map(_norms, bent)
     users, items = arrays.user_counts, arrays.item_counts
-    biases = (None, None) if params.user_bias is None else (users, items)
-    counts = Params(users, items, *biases, jax.tree.map(jnp.zeros_like, curvature.extras))
+    counts = Params(users, items, extras=jax.tree.map(jnp.zeros_like, curvature.extras))
+    if params.user_bias is not None:
+        counts = counts.replace(user_bias=users, item_bias=items)
 
     def settle(x: jax.Array, g: jax.Array, c: jax.Array, n: jax.Array) -> jax.Array:
         return x - per_row(divide(n == 0, c), x) * g

@@ -38,7 +38,7 @@ class Plan:
     """
 
     arrays: Arrays
-    sample: Arrays | None
+    sample: Any
     tiles: Any
     tally: Any = 1.0
     route: Any = dataclasses.field(default=None, metadata={"static": True})

@@ -127,7 +127,8 @@ def lay_out(arrays: Arrays, devices: int = 1) -> Layout:
     # A row's chunks go to different tiles, whose order is then shuffled.
     turn = np.random.default_rng(0).permutation(steps)
     places = (turn[None] * height + np.arange(height)[:, None]).ravel()
-    starts, sizes, owners = np.zeros((3, blocks, blocks, steps * height), np.int32)
+    tables = np.zeros((3, blocks, blocks, steps * height), np.int32)
+    starts, sizes, owners = tables
     for a, b in np.ndindex(blocks, blocks):
         count = chunks[a, :, b]
         owner = np.repeat(np.arange(len(count)) + a * len(count), count)
@@ -135,8 +136,8 @@ def lay_out(arrays: Arrays, devices: int = 1) -> Layout:
         start, where = bounds[owner * blocks + b] + nth * width, places[: len(owner)]
         starts[a, b, where], owners[a, b, where] = start, owner
         sizes[a, b, where] = np.minimum(bounds[owner * blocks + b + 1] - start, width)
-    tiled = (table.reshape(blocks, blocks, steps, height) for table in (starts, sizes, owners))
-    return Layout(order, *tiled, *dealt, width=width, by_item=bool(by_item))
+    starts, sizes, owners = tables.reshape(3, blocks, blocks, steps, height)
+    return Layout(order, starts, sizes, owners, dealt[0], dealt[1], width, bool(by_item))
 
 
 def _sort(

@@ -21,7 +21,7 @@ from jaxemf.solvers.contract import Cell, Plan
 from jaxemf.solvers.full_batch import FullBatch
 
 Block = dict[str, Any]  # some fields of Params
-_BLOCKS = (("users", "user_bias"), ("items", "item_bias"), ("extras",))
+_BLOCKS: tuple[tuple[str, ...], ...] = (("users", "user_bias"), ("items", "item_bias"), ("extras",))
 _CG_STEPS = 3
 _HALVINGS = 12
 _FLAT = 1e-4  # of the expected curvature; with less, a step would only magnify rounding errors
@@ -115,7 +115,7 @@ def _conjugate_gradients(
 ) -> Block:
     """Roughly solve bend(way) = target: one system per row if `by_row`, else one in all."""
 
-    def inner(left: Block, right: Block) -> jax.Array:
+    def inner(left: Block, right: Block) -> Any:
         reduce = d.row_sums if by_row else jnp.sum
         return sum(
             reduce(part) for part in jax.tree.leaves(jax.tree.map(jnp.multiply, left, right))

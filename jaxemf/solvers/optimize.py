@@ -45,7 +45,7 @@ def choose_stages(
     """Fill in the defaults. `epochs` is the last stage's; "name.epochs" in `hyper` an earlier's."""
     hyper = dict(hyper or {})
     lengths = [hyper.pop(f"{stage.name}.epochs", None) for stage in objective.earlier] + [epochs]
-    stages = []
+    stages: list[Stage] = []
     for stage, length, values in zip(
         objective.stages, lengths, objective.resolve(hyper), strict=True
     ):

@@ -78,7 +78,8 @@ def rated_pairs(users: Any, items: Any, ratings: Any, counts: tuple[Any, Any]) -
         users.astype(np.int32, copy=False),
         items.astype(np.int32, copy=False),
         ratings,
-        *(side.astype(ratings.dtype) for side in counts),
+        user_counts=counts[0].astype(ratings.dtype),
+        item_counts=counts[1].astype(ratings.dtype),
         mean=ratings.mean(dtype=np.float64).astype(ratings.dtype),
         lowest=ratings.min(),
         highest=ratings.max(),
@@ -101,9 +102,9 @@ def host_arrays(
     """
     counts = data.user_counts, data.item_counts
     ratings = targets(data.ratings, data, normalize)
-    parts = {None: rated_pairs(data.user_rows, data.item_rows, ratings, counts)}
+    parts: dict[Any, Arrays] = {None: rated_pairs(data.user_rows, data.item_rows, ratings, counts)}
     for stage in objective.stages:
-        if stage.pairs not in parts:
+        if stage.pairs and stage.pairs not in parts:
             parts[stage.pairs] = _cells(graphs.get(stage.pairs, stage.builders.get(stage.pairs)))
         arrays = parts[stage.pairs].replace(biases=biases)
         per_pair = stage.formula.pair_graphs

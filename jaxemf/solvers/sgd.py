@@ -51,9 +51,9 @@ class Rows(NamedTuple):
 
 
 class State(NamedTuple):
-    groups: tuple[tuple[Rows, Rows], ...]  # (owners, others) for each thread
+    groups: tuple[Any, ...]  # the owners' Rows and the others', for each thread
     shell: Params  # the extras, and empty tables of the true width
-    probe: Params | None
+    probe: Any  # see bounds.Bound; None without table terms
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,7 +138,6 @@ class ConstantSGD(SGD):
 def _step_sizes(solver: SGD, plan: Plan, params: Params, cell: Cell) -> Sequence[Side]:
     """Each row's step. The default is a share of the one that would fit a rating at once."""
     arrays, biased, some = plan.arrays, params.user_bias is not None, plan.sample
-    assert some is not None
     norm = reach(arrays, biased)
     for vectors in (*d.partners(solver.formula, params, some), params.users, params.items):
         norm = jnp.maximum(norm, (vectors**2).sum(1).max())
@@ -206,7 +205,7 @@ def _bound(solver: SGD, arrays: Arrays, state: State, params: Params, cell: Cell
         for old, (values, pull, stiffness) in zip(state.groups[0], moved, strict=True)
     )
     shell = state.shell.replace(extras=bound.params.extras)
-    return solver.unpack(State((rows,), shell, bound.probe)), bound.value  # type: ignore[arg-type]
+    return solver.unpack(State((rows,), shell, bound.probe)), bound.value
 
 
 @kernel(static_argnums=0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -62,8 +63,9 @@ def _trainer(name: str, model: Any, splitting: bool) -> Callable[[Dataset, int],
     if isinstance(model, Mapping) and "loss" in model:
         if splitting:
             refuse_built_graphs(model.get("graphs"))
-        options = {"progress": False, **model}
-        return lambda data, seed: train(data=data, **options | {"seed": seed})
+        options: dict[str, Any] = {"progress": False, **model}
+        trainer = functools.partial(train, **options)
+        return lambda data, seed: trainer(data=data, seed=seed)
     takes = inspect.signature(model).parameters if callable(model) else {}
     needs = [
         p for p in takes.values() if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD

@@ -182,7 +182,7 @@ class _Run:
             state, loss = solver.step(plan, state, cell, remaining)
             notes.epoch += 1
             row = {"epoch": notes.epoch, "stage": stage.objective.name, "loss": float(loss)}
-            self._require(math.isfinite(row["loss"]))
+            self._require(math.isfinite(loss))
             if validated:
                 row |= self._validate(jax.device_get(solver.params(plan, state)), solver)
             notes.history.append(row)

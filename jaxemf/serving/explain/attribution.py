@@ -17,7 +17,7 @@ def attribute(
     best = strongest(from_liked.indptr, from_liked.data, NAMED)
     named = pick(from_liked.indices, best)
 
-    def sentence(items: list[int], amounts: list[float]) -> str:
+    def sentence(items: tuple, amounts: tuple) -> str:
         if not items:
             return f"No {words.noun} that you liked added to the score."
         parts = [f"{words.title(i)} (+{a:.2g})" for i, a in zip(items, amounts, strict=True)]
