@@ -142,7 +142,7 @@ def main():
         "--inputs", nargs="+", choices=BUILDERS, default=["100K", "1M", "10M", "sparse 1M"]
     )
     parser.add_argument("--only", default="", help="a regular expression for the rows to run")
-    parser.add_argument("--limit", type=int, default=120, help="seconds for one call's process")
+    parser.add_argument("--limit", type=int, default=60, help="seconds for one call's process")
     parser.add_argument("--scratch", type=Path, default=ROOT / "results" / "speed")
     parser.add_argument("--again", action="store_true", help="measure even what has been kept")
     options = parser.parse_args()

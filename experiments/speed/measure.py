@@ -12,8 +12,8 @@ from experiments.speed.inputs import Input
 from experiments.speed.races import RACES, Elapsed
 from jaxemf.errors import LimitError
 
-_WARM_SECONDS = 2  # spent on repeats; a longer call is repeated once, and a very long one never
-_LONG = 20
+_WARM_SECONDS = 1  # spent on repeats; a longer call is repeated once, and a very long one never
+_LONG = 10
 
 
 def timed(call):

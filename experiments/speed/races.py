@@ -154,7 +154,9 @@ def implicit_ranking(source):
 
 
 def ours_ranking(source):
-    return lambda: jaxemf.train(losses.ranking, source.train), lambda model: _ndcg(model, source)
+    return lambda: jaxemf.train(
+        losses.ranking, source.train, rank=RANK, solver="spectral"
+    ), lambda model: _ndcg(model, source)
 
 
 def neighbors(side, peer):

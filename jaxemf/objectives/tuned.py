@@ -90,6 +90,7 @@ ranking = (rated_interest + all_pairs).replace(
     defaults=SCORING,
     solver="newton",
     predicts_ratings=False,
+    scoring="neighborhood",
     doc="""Σ_all (x_ui − p_u·q_i)² + τ(‖P‖² + ‖Q‖²), over rated and unrated pairs, x = interest
     and τ = threshold × the noise level. It makes the lists of `fit`, and predicts no ratings.""",
 )
@@ -97,6 +98,7 @@ rating = (terms.squared_error + terms.ridge("beta", 0.01) + prior + expected).re
     name="rating",
     defaults={"bias_ridge": 0.0, **CORRECTION},
     start=_start_with_biases,
+    scoring="corrected",
     solver="newton",
     doc="""mf with biases, whose factors and biases are pulled toward a ridge regression on
     user_profiles and item_profiles instead of toward zero. It makes the ratings of `fit`.""",

@@ -18,7 +18,6 @@ from jaxemf.graphs import GraphSet
 from jaxemf.serving import fallback
 from jaxemf.serving.audience import Audience, Options
 from jaxemf.serving.histories import read_histories
-from jaxemf.serving.refine import refine
 from jaxemf.serving.scorer import Factors
 from jaxemf.serving.similar import Likeness
 from jaxemf.serving.trained import Trained
@@ -51,8 +50,7 @@ class Model:
         graphs: GraphSet,
         report: Mapping[str, Any] | None = None,
     ) -> None:
-        self.data, self.graphs, self.ranker = data, graphs, refine(ranker, data, graphs)
-        self.rater = self.ranker if rater is ranker else rater
+        self.data, self.ranker, self.rater, self.graphs = data, ranker, rater, graphs
         self.report = dict(report or {})
 
     def __repr__(self) -> str:

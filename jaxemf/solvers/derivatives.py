@@ -68,7 +68,7 @@ def divide(top: Any, bottom: Any) -> jax.Array:
     return jnp.where(safe, top / jnp.where(safe, bottom, 1), 0)
 
 
-def _slopes(formula: Formula, pair: Pair, hyper: Hyper) -> tuple[jax.Array, dict[str, jax.Array]]:
+def slopes(formula: Formula, pair: Pair, hyper: Hyper) -> tuple[jax.Array, dict[str, jax.Array]]:
     """Each pair's loss, and its derivatives with respect to the scalars that training moves."""
     learned = {name: getattr(pair, name) + jnp.zeros_like(pair.dot) for name in _LEARNED}
     values, pull = jax.vjp(
@@ -103,7 +103,7 @@ def tile_gradients(
     dot = jnp.einsum("ck,cwk->cw", own, other, precision=precision)
     pair = Pair(tile.ratings, dot, mean=mean if biased else 0.0, graphs=tile.graphs, **scalars)
     values, slope = jax.tree.map(
-        lambda value: jnp.where(live(tile), value, 0), _slopes(formula, pair, hyper)
+        lambda value: jnp.where(live(tile), value, 0), slopes(formula, pair, hyper)
     )
     along = slope["dot"][..., None]
     if runtime.on_cpu():  # a sum of slabs fuses into one loop
@@ -147,7 +147,7 @@ def sample(arrays: Arrays, graphs: list[str]) -> Arrays:
 def curvature(formula: Formula, pair: Pair, hyper: Hyper) -> Curvature:
     """How sharply the pair terms bend at each of these pairs."""
     slope, bend = jax.jvp(
-        lambda dot: _slopes(formula, dataclasses.replace(pair, dot=dot), hyper)[1],
+        lambda dot: slopes(formula, dataclasses.replace(pair, dot=dot), hyper)[1],
         (pair.dot,),
         (jnp.ones_like(pair.dot),),
     )

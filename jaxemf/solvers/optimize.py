@@ -18,9 +18,10 @@ from jaxemf.solvers.contract import Cell, Solver
 from jaxemf.solvers.descent import Adam, GradientDescent, Optax
 from jaxemf.solvers.newton import Newton
 from jaxemf.solvers.sgd import SGD, ConstantSGD
+from jaxemf.solvers.spectral import Spectral
 
 SOLVERS: dict[str, Any] = {
-    solver.name: solver for solver in (SGD, Newton, Adam, ConstantSGD, GradientDescent)
+    solver.name: solver for solver in (SGD, Newton, Adam, ConstantSGD, GradientDescent, Spectral)
 }
 
 
@@ -57,7 +58,7 @@ def choose_stages(
         name = "epochs" if last else f"{stage.name}.epochs"
         length = check_count(name, length, least=int(last))
         stages.append(Stage(stage, chosen, length, values, learning_rate if yours else None))
-    if learning_rate is not None and type(stages[-1].solver) in (Newton, Optax):
+    if learning_rate is not None and type(stages[-1].solver) in (Newton, Optax, Spectral):
         raise SettingError(
             f"the {stages[-1].solver.name} solver takes no learning_rate. Leave it out, pass "
             "solver='sgd', or set it in your optax optimizer."

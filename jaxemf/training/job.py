@@ -25,6 +25,7 @@ from jaxemf.objectives.start import clear_unrated, summarize
 from jaxemf.runtime import kernel
 from jaxemf.serving.from_params import factors
 from jaxemf.serving.model import Model
+from jaxemf.serving.refine import refine
 from jaxemf.serving.trained import Trained
 from jaxemf.solvers import ring
 from jaxemf.solvers.optimize import Stage
@@ -114,7 +115,8 @@ class Job:
             "plain_graphs": self.plain_graphs if self.objective.plain else [],
         }
         scale = rating_scale(self.data, self.normalize)
-        scorer = factors(last.solver.formula, params, self.arrays, scale)
+        bare = factors(last.solver.formula, params, self.arrays, scale)
+        scorer = refine(self.objective.scoring, bare, params, hyper, self.data, self.graphs)
         history = pd.DataFrame(history)
         trained = Trained(
             scorer, params, self.objective, self.objective.name, hyper, settings, history

@@ -63,8 +63,9 @@ def train(
             of an earlier stage.
         biases: add μ + b_u + b_i to the prediction, with the ridge `hyper["bias_ridge"]`.
         normalize: let the loss see ratings in [0, 1]. Results are on the raw scale either way.
-        solver: "sgd", "newton", "adam", the papers' "constant_sgd" or "gradient_descent", or an
-            optax optimizer. By default the loss's own; "adam" for a plain function.
+        solver: "sgd", "newton", "adam", the papers' "constant_sgd" or "gradient_descent",
+            "spectral" for an all-pairs loss, or an optax optimizer. By default the loss's own;
+            "adam" for a plain function.
         learning_rate: the step size; by default derived from the loss's curvature.
         epochs: of the last stage.
         validation: held-out rows. The best epoch on them is returned, and training winds down

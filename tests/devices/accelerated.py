@@ -67,6 +67,7 @@ def use_every_feature(mesh):
     jaxemf.train(plain, data, **brief)
     jaxemf.sweep(losses.mf, data, {"beta": [0.01, 0.02, 0.04, 0.08]}, mesh=mesh, **brief)
     jaxemf.optimize(losses.mf, model.params, jaxemf.prepare(losses.mf, data), epochs=1)
+    jaxemf.train(losses.ranking, data, solver="spectral", **brief)
     small = jaxemf.datasets.generate(users=20, items=15, ratings=100)
     jaxemf.check_gradients(losses.mf, jaxemf.gradients.mf, small)
     jaxemf.fit(small).recommend_for({small.items[0]: 5})
