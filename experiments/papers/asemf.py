@@ -1,5 +1,6 @@
 """Reproduce Alshammari et al. (2018): ASEMF. Writes asemf.md and its figures."""
 
+import itertools
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -10,21 +11,21 @@ import pandas as pd
 
 import jaxemf
 from experiments.papers import asemf_page, pull
-from experiments.papers.study import Case, Row, Study, attempt, options, shuffled
+from experiments.papers.study import Case, Row, Study, attempt, options, sample, shuffled
 from jaxemf import Dataset, Params, baselines, datasets, graphs, losses, split
 
 # The paper's procedure, step size and ridge.
 SOLVING = {"solver": "constant_sgd", "learning_rate": 0.01}
 BETA = {"beta": 0.1}
-EPOCHS = (5, 10, 20, 40)
+EPOCHS = (5, 10, 20, 40, 80)
 THETAS = {"semantic": (0, 2, 5, 10, 20, 40), "user_neighbors": (0, 0.1, 0.2, 0.3, 0.4, 0.5)}
 MODELS: dict[str, tuple[jaxemf.Objective, Row]] = {
     "MF": (losses.mf, {}),
     "EMF": (losses.emf_user, {"lam": (0.005, 0.02, 0.08)}),
     "AMF": (losses.amf, {"features.beta": (0.1, 1, 10)}),
     "ASEMF": (losses.asemf, {"semantic.beta": (0.001, 0.1), "semantic.epochs": (1, 3)}),
-    "MF, tuned beta": (losses.mf, {"beta": (0.01, 0.02, 0.04, 0.1)}),
-    "MF with biases": (losses.mf, {"beta": (0.01, 0.02, 0.04, 0.1), "biases": (True,)}),
+    "MF, tuned beta": (losses.mf, {"beta": (0.005, 0.01, 0.02, 0.04)}),
+    "MF with biases": (losses.mf, {"beta": (0.005, 0.01, 0.02, 0.04), "biases": (True,)}),
 }
 
 
@@ -42,8 +43,10 @@ def cases(args: Any) -> Iterator[Case]:
         data = datasets.load("ml-100k", args.data / "ml-100k").with_side(features=people)
         about = (
             f"{credit}, with the casts of the ClayRS project's item file in place of DBpedia's. "
-            "They are whole casts and cover nearly every film; the paper matched 60% of the ratings."
+            "They are whole casts and cover nearly every film, so we keep a random 60% of the "
+            "films, as the paper's matching kept 60% of the ratings."
         )
+        data = sample(data, data.item_rows, round(0.6 * len(data.items)))
         yield Case("ml-100k", "Stand-in: MovieLens 100K with ClayRS's casts", about, matched(data))
 
 
@@ -70,6 +73,15 @@ def tune(train: Dataset, quick: bool) -> Iterator[Row]:
         yield {"part": "tuning", "model": name, "chosen": chosen}
 
 
+def unclipped_rmse(model: jaxemf.Model, test: Dataset) -> float:
+    """Eq. 15 on p·q as it is; jaxemf would clip it to the scale. Unrated films answer as usual."""
+    users, items, frame = test.user_rows, test.item_rows, test.to_frame()
+    dots = (model.params.users[users] * model.params.items[items]).sum(1)
+    usual = model.predict(frame["user"], frame["item"], unknown="fallback")
+    predicted = np.where(model.data.item_counts[items] > 0, dots, np.asarray(usual) / 5)
+    return float(np.sqrt(np.mean((predicted - test.ratings / 5) ** 2)))
+
+
 def scores(name: str, model: Any, test: Dataset, built: Row, **row: Any) -> Iterator[Row]:
     """Table 1; and at K = 10, Figure 2."""
     row["model"] = name
@@ -77,7 +89,10 @@ def scores(name: str, model: Any, test: Dataset, built: Row, **row: Any) -> Iter
         yield row | {"part": "table", "diverged": True}
         return
     metrics = ["rmse"] * bool(model.rater) + ["ndcg", "coverage"] * (row["rank"] == 10)
-    yield row | {"part": "table", **jaxemf.evaluate(model, test, metrics=metrics, scale="unit")}
+    found = dict(jaxemf.evaluate(model, test, metrics=metrics, scale="unit"))
+    if row["start"] == "uniform":
+        found |= {"clipped": found["rmse"], "rmse": unclipped_rmse(model, test)}
+    yield row | {"part": "table", **found}
     for graph, thetas in THETAS.items() if row["rank"] == 10 else ():
         for point in jaxemf.explainability_curve(model, thetas, built[graph]).to_dict("records"):
             yield row | {"part": "curve", "graph": graph, **point}
@@ -106,6 +121,17 @@ def run(
     yield from scores("Popularity", baselines.popular(train), test, built, rank=10, start="mean")
 
 
+def run_short(train: Dataset, test: Dataset, seed: int) -> Iterator[Row]:
+    """ASEMF is a warm start, so it is also scored before the ratings can erase its first stage."""
+    built = yardsticks(train)
+    control = {"semantic": graphs.semantic(shuffled(train, seed)).dense()}
+    models = {"MF": ("MF", built), "ASEMF": ("ASEMF", built), "ASEMF, shuffled": ("ASEMF", control)}
+    for (name, (kind, chosen)), epochs in itertools.product(models.items(), asemf_page.SHORT):
+        settings = {"hyper": BETA, "epochs": epochs, "graphs": chosen, "seed": seed, **SOLVING}
+        model = attempt(MODELS[kind][0], train, rank=10, **settings)
+        yield from scores(name, model, test, built, rank=10, start="short", epochs=epochs)
+
+
 def run_fit(train: Dataset, test: Dataset, seed: int) -> Iterator[Row]:
     """`fit` chooses its own K, and is listed under 10."""
     model = jaxemf.fit(train, seed=seed, progress=False)
@@ -131,6 +157,7 @@ def main(argv: list[str] | None = None) -> list[tuple[Case, pd.DataFrame]]:
         chosen = dict(zip(tuning["model"], tuning["chosen"], strict=True))
         parts = [
             study.repeat(case, "run", partial(run, train, test, chosen, ranks)),
+            study.repeat(case, "short", partial(run_short, train, test)),
             study.repeat(case, "pull", partial(pull.measure, train, test)),
             study.repeat(case, "fit", partial(run_fit, train, test), study.fit_runs),
         ]

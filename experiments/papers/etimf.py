@@ -13,11 +13,24 @@ import pandas as pd
 
 import jaxemf
 from experiments.papers import etimf_data, etimf_page
-from experiments.papers.study import Case, Row, Study, attempt, options, shuffled
+from experiments.papers.study import Case, Row, Study, attempt, options, shuffled, side_by_side
 from jaxemf import Dataset, baselines, graphs, losses, split
 
-RIDGES, BETAS = (0.1, 0.3, 1, 3, 10), (0.01, 0.1, 1, 10)
-BIASED = {"beta": (0.1, 0.3, 1, 3), "bias_ridge": (1, 3, 10)}
+RIDGES, BETAS = (0.01, 0.1, 0.3, 1, 3, 10), (0.001, 0.01, 0.1, 1, 10, 100)
+_RIDGES = [{"lam1": ridge, "lam2": ridge} for ridge in RIDGES]
+# A small and a large ridge each have a best beta of their own, so the search begins at both.
+_LINKED = ({}, [{"lam1": r, "lam2": r, "beta": b} for r in (0.01, 1) for b in BETAS], _RIDGES)
+# For each model: the weights to start from, and then lists of changes, searched in turn.
+SEARCHES: dict[str, tuple[Any, ...]] = {
+    "MF, tuned": ({"beta": 0}, _RIDGES),
+    "TagiCoFi, tuned": _LINKED,
+    "ETIMF, tuned": _LINKED,
+    "MF with biases": (
+        {},
+        [{"beta": beta} for beta in (0.1, 0.2, 0.3, 0.5, 1)],
+        [{"bias_ridge": ridge} for ridge in (3, 10, 30)],
+    ),
+}
 
 
 class Setup(NamedTuple):
@@ -114,36 +127,44 @@ class Experiment:
         held = self.pool.take(
             part.matrix.astype(bool)[self.pool.user_rows, self.pool.item_rows] == 0
         )
-        linked = [ridged(ridge, beta=beta) for ridge in RIDGES[:4] for beta in BETAS]
-        cells = itertools.product(*BIASED.values())
-        grids = {
-            "MF, tuned": [ridged(ridge, beta=0) for ridge in RIDGES],
-            "TagiCoFi, tuned": linked,
-            "ETIMF, tuned": linked,
-            "MF with biases": [dict(zip(BIASED, cell, strict=True)) for cell in cells],
-        }
-        for name, grid in grids.items():
-            grid = grid[::5] if quick else grid
-            errors = [mae(self.tags.train(name, part, hyper, self.rank), held) for hyper in grid]
-            yield {"part": "tuning", "model": name, "size": size, "chosen": grid[np.argmin(errors)]}
+
+        def error(name: str, hyper: Row) -> float:
+            return mae(self.tags.train(name, part, hyper, self.rank), held)
+
+        for name, (best, *rounds) in SEARCHES.items():
+            for changes in rounds:
+                cells = [best | change for change in changes[:: 2 if quick else 1]]
+                best = cells[np.argmin(side_by_side(partial(error, name), cells))]
+            yield {"part": "tuning", "model": name, "size": size, "chosen": best}
 
     def compare(self, size: float, seed: int) -> Iterator[Row]:
-        """Tables 5 to 7."""
-        part, tuned = self.draw(size, seed), self.tuned[size]
+        """Tables 5 and 6."""
+        part, row = self.draw(size, seed), {"part": "table", "size": size}
         control = Tags(shuffled(self.data, seed), self.tags.kept)
-        row = {"part": "table", "size": size, "rank": self.rank}
-        for name, hyper in (
-            self.printed | tuned | {"ETIMF, shuffled": tuned["ETIMF, tuned"]}
-        ).items():
+        weights = self.printed | self.tuned[size]
+        weights["ETIMF, shuffled"] = weights["ETIMF, tuned"]
+
+        def score(name: str, rank: int) -> Row:
             tags = control if "shuffled" in name else self.tags
-            every = name in ("MF", "TagiCoFi", "ETIMF")
-            for rank in self.scope.ranks if every else [self.rank]:
-                began = time.process_time()
-                model = tags.train(name, part, hyper, rank, seed=seed)
-                found = {"model": name, "rank": rank, "seconds": time.process_time() - began}
-                yield row | found | self._scores(model, size, rank)
+            model = tags.train(name, part, weights[name], rank, seed=seed)
+            return row | {"model": name, "rank": rank} | self._scores(model, size, rank)
+
+        ranks = dict.fromkeys(("MF", "TagiCoFi", "ETIMF"), self.scope.ranks)
+        runs = [(name, rank) for name in weights for rank in ranks.get(name, [self.rank])]
+        yield from side_by_side(lambda run: score(*run), runs)
         for name, make in (("Biases only", baselines.biases), ("Popularity", baselines.popular)):
-            yield row | {"model": name} | self._scores(make(part), size, self.rank)
+            found = self._scores(make(part), size, self.rank)
+            yield row | {"model": name, "rank": self.rank} | found
+
+    def clock(self, size: float) -> Iterator[Row]:
+        """Table 7: one training, with its graph built and its program compiled."""
+        part = self.draw(size, 0)
+        for name, hyper in self.printed.items():
+            self.tags.train(name, part, hyper, self.rank, epochs=1)
+            began = time.process_time()
+            self.tags.train(name, part, hyper, self.rank)
+            seconds = time.process_time() - began
+            yield {"part": "clock", "model": name, "size": size, "seconds": seconds}
 
     def fit(self, size: float, seed: int) -> Iterator[Row]:
         """`fit` chooses its own K, and is listed under the largest."""
@@ -156,24 +177,24 @@ class Experiment:
         metrics = ["mae"] * bool(model.rater) + ["ndcg"] * lists
         return dict(jaxemf.evaluate(model, self.test, metrics=metrics)) if metrics else {}
 
-    def curves(self, seed: int) -> Iterator[Row]:
+    def curves(self, seed: int) -> list[Row]:
         """Figures 3 and 4, and Tables 8 and 9."""
-        part = self.draw(self.smallest, seed)
+        part, runs = self.draw(self.smallest, seed), []
 
-        def error(tags: Tags, name: str, hyper: Row, rank: int) -> Row:
+        def score(row: Row, tags: Tags, name: str, hyper: Row, rank: int) -> Row:
             model = tags.train(name, part, hyper, rank, seed=seed)
-            return {"model": name, "rank": rank, "mae": mae(model, self.test)}
+            return row | {"model": name, "rank": rank, "mae": mae(model, self.test)}
 
         for beta in self.setup.curve:
-            found = error(self.tags, "ETIMF", ridged(0.1, beta=beta), 10)
-            yield {"part": "beta", "beta": beta} | found
+            row = {"part": "beta", "beta": beta}
+            runs.append((row, self.tags, "ETIMF", ridged(0.1, beta=beta), 10))
         for name, rank in itertools.product(("TagiCoFi", "ETIMF"), self.scope.curve_ranks):
             if rank not in self.scope.ranks:  # `compare` has the others
-                yield {"part": "rank"} | error(self.tags, name, self.printed[name], rank)
+                runs.append(({"part": "rank"}, self.tags, name, self.printed[name], rank))
         for share in self.scope.shares:
-            tags = self.tags.thinned(share, seed)
-            for name, hyper in self._later().items():
-                yield {"part": "sparse", "share": share} | error(tags, name, hyper, self.rank)
+            row, tags = {"part": "sparse", "share": share}, self.tags.thinned(share, seed)
+            runs += [(row, tags, *model, self.rank) for model in self._later().items()]
+        return side_by_side(lambda run: score(*run), runs)
 
     def cold(self, count: int, seed: int) -> Iterator[Row]:
         """Tables 10 and 11."""
@@ -184,10 +205,12 @@ class Experiment:
         warm = np.flatnonzero(~np.isin(self.pool.item_rows, cold))
         part = self.pool.take(np.sort(rng.permutation(warm)[:size]))
         tests = {"cold": self.test.take(np.isin(self.test.item_rows, cold)), "all": self.test}
-        models = {
-            n: self.tags.train(n, part, h, self.rank, seed=seed) for n, h in self._later().items()
-        }
-        for name, model in (models | {"Biases only": baselines.biases(part)}).items():
+        weights = self._later()
+        models = side_by_side(
+            lambda name: self.tags.train(name, part, weights[name], self.rank, seed=seed), weights
+        )
+        named = dict(zip(weights, models, strict=True)) | {"Biases only": baselines.biases(part)}
+        for name, model in named.items():
             row = {"part": "cold", "model": name, "count": count}
             yield from (row | {"items": key, "mae": mae(model, t)} for key, t in tests.items())
 
@@ -220,6 +243,7 @@ def measure(study: Study, case: Case, scope: Scope) -> Iterator[pd.DataFrame]:
         yield (tuning := study.piece(case, f"tuning-{size}", work.tune, size, study.quick))
         work.tuned[size] = dict(zip(tuning["model"], tuning["chosen"], strict=True))
         yield study.repeat(case, f"table-{size}-tmt{tmt}", partial(work.compare, size))
+        yield study.piece(case, f"clock-{size}-tmt{tmt}", work.clock, size)
     yield study.repeat(case, f"curves-tmt{tmt}", work.curves)
     for count in scope.colds:
         if count < len(case.data.items):

@@ -77,12 +77,13 @@ depart from it:
 - **Table 7.** MF runs as ETIMF at `beta` = 0, so it pays for the Laplacian too. With that and TMT's
   cut, the table cannot test the paper's claim that TMT is slowest.
 - **Cold items.** Each run picks its own, and draws the expected number of training rows from the
-  rest. TMT and the biases cannot place a cold item, and answer from means.
+  rest. Our TMT cannot place a cold item and answers from the biases, so the paper's claim against
+  it is not tested there.
 - **Figures.** We worked from a text without plots, so the curves have no counterpart here.
-- **Added.** "Tuned" models choose their ridge and `beta` for each training size, by MAE on the rest
-  of the pool in the first draw. So does MF with biases. "Shuffled" is tuned ETIMF with the tags
-  shuffled among the items. `jaxemf.fit` has its own solvers and K, and is in {fits} of the runs at
-  the smallest size. Popularity predicts no ratings, so it appears under NDCG only."""
+- **Added.** "Tuned" models choose their weights for each training size, at the largest K only, by
+  MAE on the rest of the pool in the first draw. So does MF with biases. "Shuffled" is tuned ETIMF
+  with the tags shuffled among the items. `jaxemf.fit` has its own solvers and K, and is in {fits}
+  runs at the smallest size. Popularity predicts no ratings, so it appears under NDCG only."""
 
 
 def verdicts(rows: pd.DataFrame, setup: Any) -> str:
@@ -109,7 +110,7 @@ def verdicts(rows: pd.DataFrame, setup: Any) -> str:
     by_rank = by_rank.assign(model="K = " + by_rank["rank"].map("{:g}".format))
     body.append(["K = 50 beats K = 10", verdict(by_rank, "K = 50", ["K = 10"], "mae"), ""])
     both("With sparse tags ETIMF beats TagiCoFi and TMT", sparse, ["TagiCoFi", "TMT"], ["share"])
-    both("On cold items ETIMF beats TagiCoFi and TMT", cold, ["TagiCoFi", "TMT"], ["count"])
+    both("On cold items ETIMF beats TagiCoFi", cold, ["TagiCoFi"], ["count"])
     both("Added: on cold items ETIMF beats biases alone", cold, ["Biases only"], ["count"])
     both("Added: ETIMF beats MF with biases", top, ["MF with biases"], ["size"])
     others = [name for name in top["model"].unique() if name not in ("fit", "Popularity")]
@@ -167,8 +168,8 @@ def section(study: Study, case: Case, rows: pd.DataFrame) -> Iterator[str]:
     right.set_xlabel("K")
     yield report.picture(study, figure, case.key, "MAE against beta and against K")
 
-    yield f"### Table 7: processor seconds for one training at K = {rank}, the median run"
-    seconds = where(table, rank=rank).groupby(["model", "size"])["seconds"].median()
+    yield f"### Table 7: processor seconds for one training at K = {rank}, once compiled"
+    seconds = where(rows, part="clock").set_index(["model", "size"])["seconds"]
     body = [
         [name, *(f"{a:.2f} *{b}*" for a, b in zip(seconds[name], text.split(), strict=False))]
         for name, text in PAPER[kind, "seconds"].items()

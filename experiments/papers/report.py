@@ -61,7 +61,9 @@ def verdict(
     word = "reversed" if test["lead"] < 0 else "not shown"
     if test["p_value"] < LEVEL:
         word = "held" if ahead.all() else "held on average"
-    digits = 4 if abs(test["difference"]) >= 5e-4 else 5
+    if test["low"] == test["high"] == 0:
+        return f"**not shown**: the same as {test['rival']} in every run"
+    digits = int(np.clip(1 - np.floor(np.log10(max(-test["low"], test["high"]))), 4, 7))
     gap, low, high = (f"{test[name]:+.{digits}f}" for name in ("difference", "low", "high"))
     p = "p < 0.001" if test["p_value"] < 0.001 else f"p = {test['p_value']:.3f}"
     text = f"**{word}**: {gap} [{low}, {high}] against {test['rival']}"
@@ -83,7 +85,7 @@ def grid(head: Sequence[Any], body: Iterable[Sequence[Any]], align: str = ":--")
 def means(
     rows: pd.DataFrame,
     columns: Mapping[str, tuple[str, Mapping[str, Any]]],
-    paper: Mapping[str, Sequence[float | None]] | None = None,
+    paper: Mapping[str, Sequence[Any]] | None = None,
     digits: int = 4,
 ) -> str:
     """A row per model: mean ± half its 95% interval, and then the paper's figure in italics.
@@ -128,10 +130,11 @@ def panels(down: int, across: int) -> tuple[Figure, Any]:
 
 def lines(ax: Any, rows: pd.DataFrame, x: str, y: str, styles: Mapping[str, str]) -> None:
     """Each model's mean of `y` against `x`, in its matplotlib format."""
-    for model, style in styles.items():
+    for place, (model, style) in enumerate(styles.items()):
         curve = where(rows, model=model).groupby(x)[y].mean()
         if len(curve):
-            ax.plot(curve.index, curve, style, label=model, ms=3.5, lw=1.2)
+            size = 9 - 6 * place / len(styles)  # so that lines which coincide still show
+            ax.plot(curve.index, curve, style, label=model, ms=size, mfc="none", lw=1.1)
     ax.set_ylabel("xF" if y == "xf" else y.upper())
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(alpha=0.25)

@@ -7,6 +7,7 @@ import sys
 import time
 import zlib
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 import jaxemf
-from jaxemf import Dataset
+from jaxemf import Dataset, runtime
 from jaxemf.errors import DivergenceError
 
 Row = dict[str, Any]
@@ -103,6 +104,12 @@ def attempt(loss: Any, data: Dataset, **settings: Any) -> jaxemf.Model | None:
         return jaxemf.train(loss, data, progress=False, **settings)
     except DivergenceError:
         return None
+
+
+def side_by_side(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """`map` on threads, since one Newton run uses one core."""
+    with ThreadPoolExecutor(runtime.core_count()) as pool:
+        return list(pool.map(work, items))
 
 
 def shuffled(data: Dataset, seed: int) -> Dataset:

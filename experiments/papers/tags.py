@@ -1,5 +1,6 @@
 """Reproduce Seton et al. (2023): TA-EMF, PrefTag and RelTag. Writes tags.md and its figures."""
 
+import itertools
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -17,13 +18,7 @@ from jaxemf import Dataset, baselines, datasets, graphs, losses, split
 FILTERS = {"user_ratings": 50, "user_tags": 10, "item_ratings": 50, "item_tags": 10}
 THETAS = (0, 0.1, 0.2, 0.3, 0.4, 0.5)
 BETAS, LAMS, LINKS = (0.02, 0.04, 0.06, 0.1, 0.16), (0.005, 0.02, 0.08), (1e-6, 1e-5, 1e-4, 1e-3)
-GRAPHS = (
-    "user_neighbors",
-    "item_neighbors",
-    "tag_explainability",
-    "user_tag_similarity",
-    "item_tag_similarity",
-)
+TAG_GRAPHS = ("tag_explainability", "user_tag_similarity", "item_tag_similarity")
 
 
 class Entry(NamedTuple):
@@ -121,7 +116,8 @@ class Matrices:
 
     def yardsticks(self) -> dict[str, np.ndarray]:
         """The graphs that MEP and MER are measured against."""
-        found = {name: self.get("ours", name) for name in GRAPHS[:3]}
+        names = "user_neighbors", "item_neighbors", "tag_explainability"
+        found = {name: self.get("ours", name) for name in names}
         printed = self.get("printed", "tag_explainability")
         return found | {"printed": printed / (printed.max() or 1)}
 
@@ -200,6 +196,14 @@ def run_fit(data: Dataset, rank: int, seed: int) -> Iterator[Row]:
     return scores("fit", model, test, rank, Matrices(train, seed))
 
 
+def fullness(data: Dataset) -> Iterator[Row]:
+    """The share of each tag graph's cells that are not zero, in the first repetition."""
+    built = Matrices(split.per_user(data, 0.1, 0)[0], 0)
+    for graph, style in itertools.product(TAG_GRAPHS, ("printed", "ours")):
+        share = np.mean(built.get(style, graph) != 0)
+        yield {"part": "cells", "graph": graph, "style": style, "share": share}
+
+
 def run_pull(data: Dataset, seed: int) -> Iterator[Row]:
     return pull.measure(*split.per_user(data, 0.1, seed), seed)
 
@@ -216,6 +220,7 @@ def main(argv: list[str] | None = None) -> list[tuple[Case, pd.DataFrame]]:
     for case in study.require(list(cases(study.args))):
         parts = [
             study.repeat(case, f"folds{study.args.folds}", partial(run, study, case.data, ranks)),
+            study.piece(case, "cells", fullness, case.data),
             study.repeat(case, "pull", partial(run_pull, case.data)),
             study.repeat(case, "fit", partial(run_fit, case.data, ranks[-1]), study.fit_runs),
         ]

@@ -52,7 +52,8 @@ we depart from it:
 
 - **Tuning.** The paper cross-validates over five folds and gives no values. Here each run tunes on
   {folds} of five folds of its own training rows (`--folds`), by RMSE at K = 10: first `beta`, then
-  `lam`, then `gamma`. No grid holds 0, so no model can turn into its baseline.
+  `lam`, then `gamma`. No grid holds 0, but where the smallest `gamma` wins, a tag model is all but
+  its baseline, and a significant difference between them can be tiny.
 - **Solver.** All the models of Tables 1 and 2 use jaxemf's `sgd` with its default steps and epochs,
   on the true gradient of each loss. The printed updates of PrefTag and RelTag are not gradients.
 - **Graphs.** "Printed" is `graphs.AS_PRINTED`; the other tag models use
@@ -65,7 +66,7 @@ we depart from it:
   or subscripts: the curves have no counterpart here, we take the tables' EMF columns as user-based,
   item-based and TA-EMF, and we take the winner of Figure 4 to be TA-EMF.
 - **Added.** MF with biases, popularity, random scores, each tag model with the items' tags shuffled
-  among the items, and `jaxemf.fit`, which has its own solvers and K and is in {fits} of the runs."""
+  among the items, and `jaxemf.fit`, which has its own solvers and K and is in {fits} runs."""
 
 
 def verdicts(rows: pd.DataFrame, rank: int) -> str:
@@ -112,6 +113,12 @@ def section(study: Study, case: Case, rows: pd.DataFrame, ranks: Sequence[int]) 
     """The tables and figures of one data set."""
     yield f"## {case.label}"
     yield f"{report.describe(case)} and {len(case.data.tags):,} tags."
+    yield "The share of each tag graph's cells that are not zero, in the first run:"
+    cells = where(rows, part="cells").pivot(index="graph", columns="style", values="share")
+    body = [
+        [f"`{g}`", *(f"{cells.at[g, s]:.1%}" for s in ("printed", "ours"))] for g in cells.index
+    ]
+    yield grid(["Graph", "As printed", "Our default"], body, "--:")
     titles = {"rmse": "Table 1: RMSE on [0, 1]", "ndcg": "Table 2: NDCG@10 over own test items"}
     for metric, title in titles.items():
         columns = {f"K = {rank}": (metric, {"rank": rank}) for rank in ranks}
