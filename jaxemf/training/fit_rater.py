@@ -24,13 +24,15 @@ _LADDERS = {
 _SPREAD = 0.28
 _RANKS = (32, 16, 8, 4)
 _BYTES_PER_FACTOR = 100  # for each user and item
+_FACTORS_PER_RATING = 6  # more would only cost time
 _TRIAL_EPOCHS, _EPOCHS = 6, 10
 _WORTHWHILE = 0.005  # of the RMSE: a correction makes `predict` far slower
 
 
 def first_settings(data: Dataset) -> Settings:
-    """The defaults, at the highest rank that fits in memory."""
+    """The defaults, at the highest rank that fits in memory and that the ratings can inform."""
     room = limits.available_memory() / (_BYTES_PER_FACTOR * sum(data.shape))
+    room = min(room, _FACTORS_PER_RATING * len(data) / sum(data.shape))
     rank = next((rank for rank in _RANKS if rank <= room), _RANKS[-1])
     return {"rank": rank, **{name: rating.defaults[name] for name in (*_LADDERS, *CORRECTION)}}
 

@@ -1,0 +1,27 @@
+"""Files that released versions wrote must keep opening, whole. They hold generated data."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxemf
+from jaxemf.serving.archive import VERSION
+
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+@pytest.mark.parametrize("kind", ["fit", "ta_emf"])
+def test_a_file_of_each_format_version_serves_what_it_did(version, kind):
+    model = jaxemf.load(FIXTURES / f"{kind}-v{version}.jaxemf")
+    then = json.loads((FIXTURES / f"{kind}-v{version}.json").read_text("utf-8"))
+    lists = model.recommend(then["user"], n=3)
+    assert lists["item"].tolist() == then["items"]
+    assert lists["title"].tolist() == then["titles"]
+    np.testing.assert_allclose(lists["score"], then["scores"], rtol=1e-4)
+    np.testing.assert_allclose(model.predict(then["user"], then["items"]), then["ratings"], 1e-4)
+    assert model.explain(then["user"], then["items"][0]).neighbors.rated == then["neighbors"]
+    assert model.recommend_for({then["items"][0]: 5}, n=3)["item"].tolist() == then["newcomer"]
+    assert (model.hyper, len(model.history)) == (then["hyper"], then["epochs"])
