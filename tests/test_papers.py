@@ -129,3 +129,22 @@ def test_movielens_20m_files_get_the_papers_filters(tmp_path):
     args = Namespace(quick=False, data=None, ml_20m=tmp_path, book_crossing=None)
     (case,) = etimf_data.cases(args)
     assert (case.data.shape, sorted(case.data.tags)) == ((21, 6), ["a", "b", "c"])
+
+
+def test_book_crossing_files_get_the_papers_filters(tmp_path):
+    # Books 1 to 3 share an author and book 4 has its own; book 5 is mostly unrated zeros.
+    ratings = [(u, f"X{i}", 7 * (i < 5 or u < 3)) for u in range(1, 21) for i in range(1, 6)]
+    books = [(f"X{i}", "Book", "Bo" if i == 4 else "Al", 1990, "Press") for i in range(1, 6)]
+    write(tmp_path / "BX-Book-Ratings.csv", "User-ID ISBN Book-Rating", ratings, ";")
+    header = "ISBN Book-Title Book-Author Year-Of-Publication Publisher"
+    write(tmp_path / "BX-Books.csv", header, books, '";"')
+    args = Namespace(quick=False, data=None, ml_20m=None, book_crossing=tmp_path)
+    (case,) = etimf_data.cases(args)
+    assert (list(case.data.items), len(case.data.tags)) == (["X1", "X2", "X3"], 1)
+
+
+def test_only_films_with_given_actors_stay(real_data, tmp_path):
+    write(tmp_path / "actors.csv", "item feature", [(1, "Al"), (2, "Al"), (2, "Bo")], ",")
+    given = {"actors": tmp_path / "actors.csv", "ml_100k": real_data / "ml-100k"}
+    (case,) = asemf.cases(Namespace(quick=False, data=None, **given))
+    assert (sorted(case.data.items), sorted(case.data.features)) == ([1, 2], ["Al", "Bo"])

@@ -97,10 +97,11 @@ def verdicts(rows: pd.DataFrame) -> str:
         "`fit` has the highest NDCG@10": (table, "fit", [*trained, "Popularity"], "ndcg"),
     }
     body += [[f"Added: {text}", verdict(*test), ""] for text, test in added.items()]
-    short = where(rows[rows["theta"] > 0], start="short", graph="semantic", epochs=SHORT[1])
-    found = verdict(short, "ASEMF", ["MF", "ASEMF, shuffled"], "mep", ["theta"])
-    text = f"Added: after only {SHORT[1]} epochs ASEMF beats MF and shuffled casts in semantic MEP"
-    body.append([text, found, ""])
+    for epochs in SHORT:
+        short = where(rows[rows["theta"] > 0], start="short", graph="semantic", epochs=epochs)
+        found = verdict(short, "ASEMF", ["MF", "ASEMF, shuffled"], "mep", ["theta"])
+        text = f"Added: stopped at {epochs} epochs, ASEMF beats MF and shuffled in semantic MEP"
+        body.append([text, found, ""])
     body.append([*pull.verdict(rows), ""])
     return grid(["Claim", *(f"Started {text}" for text in STARTS.values())], body)
 

@@ -12,6 +12,7 @@ from experiments.papers.study import Case, Study
 
 SIZES, RANKS, SHARES = (0.2, 0.5, 0.8), (10, 30, 50), (0.8, 0.5, 0.3, 0.1)
 COLDS = tuple(itertools.product((50, 100), ("cold", "all")))
+STYLES = {"TagiCoFi": "C0s-", "ETIMF": "C3P-"}
 # The paper's tables, by its data set and model. "table" runs over RANKS within SIZES.
 PAPER = {
     ("ml", "table"): {
@@ -161,9 +162,9 @@ def section(study: Study, case: Case, rows: pd.DataFrame) -> Iterator[str]:
 
     yield "### Figures 3 and 4: beta and K, on 20%"
     figure, ((left, right),) = report.panels(1, 2)
-    report.lines(left, where(rows, part="beta"), "beta", "mae", {"ETIMF": "C3P-"})
+    report.lines(left, where(rows, part="beta"), "beta", "mae", STYLES)
     by_rank = pd.concat([where(table, size=SIZES[0]), where(rows, part="rank")])
-    report.lines(right, by_rank, "rank", "mae", {"TagiCoFi": "C0s-", "ETIMF": "C3P-"})
+    report.lines(right, by_rank, "rank", "mae", STYLES)
     left.set_xlabel("beta, at K = 10")
     right.set_xlabel("K")
     yield report.picture(study, figure, case.key, "MAE against beta and against K")

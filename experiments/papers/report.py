@@ -23,7 +23,7 @@ from jaxemf import Comparison, runtime
 LEVEL = 0.05
 READING = (
     "A verdict gives the mean paired difference (model − rival) with its 95% interval and the "
-    "one-tailed t-test's p, against the rival that is hardest to beat. **Held** means p < 0.05 "
+    "one-tailed t-test's p, against the best of the rivals that decide it. **Held** means p < 0.05 "
     "against every rival; **reversed**, that the interval lies on the wrong side of 0; **not "
     "shown**, neither. A claim about several settings is tested on their mean, and holds only "
     '"on average" unless the model leads in each. p is not corrected for the number of claims.'
@@ -53,13 +53,14 @@ def verdict(
         [where(runs.tests(rival, "better"), model=model).assign(rival=rival) for rival in rivals]
     ).fillna({"p_value": 1.0})
     sign = -1 if metric in ("rmse", "mae") else 1
-    tests["lead"] = np.maximum(sign * tests["low"], sign * tests["high"])
-    hardest = tests.sort_values("lead" if (tests["lead"] < 0).any() else "p_value")
-    test = hardest.iloc[0 if (tests["lead"] < 0).any() else -1]
+    tests["lead"] = sign * tests["difference"]
+    tests["reversed"] = np.maximum(sign * tests["low"], sign * tests["high"]) < 0
+    tests["failed"] = tests["p_value"] >= LEVEL
+    test = tests.sort_values(["reversed", "failed", "lead"], ascending=[False, False, True]).iloc[0]
     means = sign * wide.groupby(["cell", *over]).mean()
     ahead = means[model] > means[list(rivals)].max(axis=1)
-    word = "reversed" if test["lead"] < 0 else "not shown"
-    if test["p_value"] < LEVEL:
+    word = "reversed" if test["reversed"] else "not shown"
+    if not test["failed"]:
         word = "held" if ahead.all() else "held on average"
     if test["low"] == test["high"] == 0:
         return f"**not shown**: the same as {test['rival']} in every run"
