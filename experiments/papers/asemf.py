@@ -15,8 +15,8 @@ from experiments.papers.study import Case, Row, Study, attempt, options, sample,
 from jaxemf import Dataset, Params, baselines, datasets, graphs, losses, split
 
 # The paper's procedure, step size and ridge.
-SOLVING = {"solver": "constant_sgd", "learning_rate": 0.01}
-BETA = {"beta": 0.1}
+SOLVING: Row = {"solver": "constant_sgd", "learning_rate": 0.01}
+BETA: Row = {"beta": 0.1}
 EPOCHS = (5, 10, 20, 40, 80)
 THETAS = {"semantic": (0, 2, 5, 10, 20, 40), "user_neighbors": (0, 0.1, 0.2, 0.3, 0.4, 0.5)}
 MODELS: dict[str, tuple[jaxemf.Objective, Row]] = {
@@ -68,7 +68,7 @@ def tune(train: Dataset, quick: bool) -> Iterator[Row]:
         grid = grid | {"epochs": EPOCHS}
         chosen = {key: values[len(values) // 2] for key, values in grid.items()}
         if name == "MF" or not quick:
-            settings = {"hyper": BETA, "rank": 10, "progress": False, **SOLVING}
+            settings: Row = {"hyper": BETA, "rank": 10, "progress": False, **SOLVING}
             chosen = jaxemf.sweep(loss, part, grid, validation=held, **settings).best_settings
         yield {"part": "tuning", "model": name, "chosen": chosen}
 
@@ -105,13 +105,13 @@ def run(
     built, rng = yardsticks(train), np.random.default_rng(seed)
     for name, (loss, _) in MODELS.items():
         hyper = BETA | chosen[name]
-        settings = {key: hyper.pop(key) for key in ("epochs", "biases") if key in hyper}
+        settings: Row = {key: hyper.pop(key) for key in ("epochs", "biases") if key in hyper}
         settings |= {"hyper": hyper, "seed": seed, "graphs": built, **SOLVING}
         for rank in ranks:
             model = attempt(loss, train, rank=rank, **settings)
             yield from scores(name, model, test, built, rank=rank, start="mean")
         for rank in ranks if name in asemf_page.PAPER else ():
-            start = Params(*(rng.random((size, rank)) for size in train.shape))
+            start = Params(rng.random((train.shape[0], rank)), rng.random((train.shape[1], rank)))
             model = attempt(loss, train, init=start, **settings | {"epochs": 20})
             yield from scores(name, model, test, built, rank=rank, start="uniform")
         if name == "ASEMF":
@@ -127,7 +127,7 @@ def run_short(train: Dataset, test: Dataset, seed: int) -> Iterator[Row]:
     control = {"semantic": graphs.semantic(shuffled(train, seed)).dense()}
     models = {"MF": ("MF", built), "ASEMF": ("ASEMF", built), "ASEMF, shuffled": ("ASEMF", control)}
     for (name, (kind, chosen)), epochs in itertools.product(models.items(), asemf_page.SHORT):
-        settings = {"hyper": BETA, "epochs": epochs, "graphs": chosen, "seed": seed, **SOLVING}
+        settings: Row = {"hyper": BETA, "epochs": epochs, "graphs": chosen, "seed": seed, **SOLVING}
         model = attempt(MODELS[kind][0], train, rank=10, **settings)
         yield from scores(name, model, test, built, rank=10, start="short", epochs=epochs)
 

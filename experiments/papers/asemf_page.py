@@ -6,7 +6,7 @@ import pandas as pd
 
 from experiments.papers import pull, report
 from experiments.papers.report import grid, means, verdict, where
-from experiments.papers.study import Case, Study
+from experiments.papers.study import Case, Row, Study
 
 BASELINES = ("MF", "EMF", "AMF")
 PAPER = {  # Table 1, for K = 10, 20, 30, 40 and 50
@@ -75,7 +75,7 @@ def verdicts(rows: pd.DataFrame) -> str:
     table = where(rows, part="table", start="mean", rank=10)
     curve = where(rows[rows["theta"] > 0], part="curve", start="mean", graph="semantic")
     trained = [*PAPER, "MF, tuned beta", "MF with biases"]
-    added = {
+    added: Row = {
         "ASEMF has a lower RMSE than MF with biases": (table, "ASEMF", trained[-1:], "rmse"),
         "real casts give a lower RMSE than shuffled": (table, "ASEMF", ["ASEMF, shuffled"], "rmse"),
         "real casts give a higher semantic MEP": (
@@ -114,7 +114,7 @@ def section(study: Study, case: Case, rows: pd.DataFrame, ranks: Sequence[int]) 
         f"{report.describe(case)} and {len(case.data.features):,} actors. Read per item, the "
         f"paper's Eq. 14 would divide by zero for {(spread == 1).sum():,} of the films."
     )
-    columns = {f"K = {rank}": ("rmse", {"rank": rank}) for rank in ranks}
+    columns: Row = {f"K = {rank}": ("rmse", {"rank": rank}) for rank in ranks}
     theirs = {name: figures[: len(ranks)] for name, figures in PAPER.items()}
     for start, text in STARTS.items():
         yield f"### Table 1: RMSE on r/5, started {text}"
@@ -144,7 +144,7 @@ def section(study: Study, case: Case, rows: pd.DataFrame, ranks: Sequence[int]) 
         "Tuning by RMSE favors long runs, which erase ASEMF's first stage. Here that stage has its "
         "default settings, K is 10, and MEP is on the semantic graph at θ = 10."
     )
-    measures = {"RMSE": ("rmse", {"part": "table"}), "MEP": columns["MEP, semantic, θ = 10"]}
+    measures: Row = {"RMSE": ("rmse", {"part": "table"}), "MEP": columns["MEP, semantic, θ = 10"]}
     columns = {
         f"{name}, {epochs} epochs": (metric, values | {"epochs": epochs})
         for name, (metric, values) in measures.items()

@@ -19,7 +19,7 @@ from jaxemf import Dataset, baselines, graphs, losses, split
 RIDGES, BETAS = (0.01, 0.1, 0.3, 1, 3, 10), (0.001, 0.01, 0.1, 1, 10, 100)
 _RIDGES = [{"lam1": ridge, "lam2": ridge} for ridge in RIDGES]
 # A small and a large ridge each have a best beta of their own, so the search begins at both.
-_LINKED = ({}, [{"lam1": r, "lam2": r, "beta": b} for r in (0.01, 1) for b in BETAS], _RIDGES)
+_LINKED: Any = ({}, [{"lam1": r, "lam2": r, "beta": b} for r in (0.01, 1) for b in BETAS], _RIDGES)
 # For each model: the weights to start from, and then lists of changes, searched in turn.
 SEARCHES: dict[str, tuple[Any, ...]] = {
     "MF, tuned": ({"beta": 0}, _RIDGES),

@@ -8,7 +8,7 @@ import pandas as pd
 
 from experiments.papers import report
 from experiments.papers.report import grid, means, verdict, where
-from experiments.papers.study import Case, Study
+from experiments.papers.study import Case, Row, Study
 
 SIZES, RANKS, SHARES = (0.2, 0.5, 0.8), (10, 30, 50), (0.8, 0.5, 0.3, 0.1)
 COLDS = tuple(itertools.product((50, 100), ("cold", "all")))
@@ -116,7 +116,7 @@ def verdicts(rows: pd.DataFrame, setup: Any) -> str:
     both("Added: ETIMF beats MF with biases", top, ["MF with biases"], ["size"])
     others = [name for name in top["model"].unique() if name not in ("fit", "Popularity")]
     first = where(top, size=SIZES[0])
-    added = {
+    added: Row = {
         "real tags beat shuffled ones": (top, "ETIMF, tuned", ["ETIMF, shuffled"], "mae", ["size"]),
         "ETIMF beats popularity in NDCG@10": (first, "ETIMF, tuned", ["Popularity"], "ndcg"),
         "`fit` has the lowest MAE at 20%": (first, "fit", others, "mae"),

@@ -26,11 +26,11 @@ def shifted_mf(pair: terms.Pair, hyper: Row) -> jax.Array:
 def measure(train: Dataset, test: Dataset, seed: int) -> Iterator[Row]:
     """User-based EMF, solved by Newton steps at each weight."""
     built = {"user_neighbors": graphs.user_neighbors(train)}
-    settings = {"rank": 32, "solver": "newton", "epochs": 30, "graphs": built, "seed": seed}
+    settings: Row = {"rank": 32, "solver": "newton", "epochs": 30, "graphs": built, "seed": seed}
     for lam in WEIGHTS:
-        hyper = {"beta": BETA, "lam": lam}
+        hyper: Row = {"beta": BETA, "lam": lam}
         model = jaxemf.train(losses.emf_user, train, hyper=hyper, progress=False, **settings)
-        row = {"part": "pull", "model": f"lam = {lam}"}
+        row: Row = {"part": "pull", "model": f"lam = {lam}"}
         for theta in (0, 0.3):
             scores = jaxemf.evaluate(model, test, metrics=["rmse", "ndcg", "mep"], theta=theta)
             yield row | {"theta": theta, **scores}
@@ -53,7 +53,7 @@ def verdict(rows: pd.DataFrame) -> list[str]:
 
 def section(rows: pd.DataFrame) -> list[str]:
     """The check, for a page."""
-    columns = {
+    columns: Row = {
         "RMSE, raw scale": ("rmse", {"theta": 0}),
         "NDCG@10, unseen items": ("ndcg", {"theta": 0}),
         "MEP@10, θ = 0": ("mep", {"theta": 0}),

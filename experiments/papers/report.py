@@ -143,7 +143,7 @@ def lines(ax: Any, rows: pd.DataFrame, x: str, y: str, styles: Mapping[str, str]
 
 def picture(study: Study, figure: Figure, name: str, caption: str) -> str:
     """Save a figure, with one legend and few colors, and give the Markdown that shows it."""
-    entries = {line.get_label(): line for ax in figure.axes for line in ax.lines}
+    entries: Any = {line.get_label(): line for ax in figure.axes for line in ax.lines}
     across = int(figure.get_figwidth() // 1.9)
     figure.legend(
         entries.values(), entries, loc="outside lower center", ncols=across, frameon=False

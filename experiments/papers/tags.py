@@ -15,7 +15,7 @@ from experiments.papers import pull, tags_page
 from experiments.papers.study import Case, Row, Study, attempt, options, sample, shuffled
 from jaxemf import Dataset, baselines, datasets, graphs, losses, split
 
-FILTERS = {"user_ratings": 50, "user_tags": 10, "item_ratings": 50, "item_tags": 10}
+FILTERS: Row = {"user_ratings": 50, "user_tags": 10, "item_ratings": 50, "item_tags": 10}
 THETAS = (0, 0.1, 0.2, 0.3, 0.4, 0.5)
 BETAS, LAMS, LINKS = (0.02, 0.04, 0.06, 0.1, 0.16), (0.005, 0.02, 0.08), (1e-6, 1e-5, 1e-4, 1e-3)
 TAG_GRAPHS = ("tag_explainability", "user_tag_similarity", "item_tag_similarity")
@@ -64,7 +64,7 @@ def cases(args: Any) -> Iterator[Case]:
         yield Case("hetrec", "HetRec MovieLens", about, split.filter_counts(data, **FILTERS))
     if args.data:
         data = sources.ml_1m_with_hetrec(args.data)
-        data = split.filter_counts(data, **FILTERS | {"user_tags": 0})
+        data = split.filter_counts(data, **dict(FILTERS, user_tags=0))
         about = (
             "MovieLens 1M (Harper and Konstan 2015) with the tag counts of HetRec 2011 (Cantador, "
             "Brusilovsky and Kuflik 2011), cut to 264 random users, the paper's number. These tags "
@@ -77,7 +77,7 @@ def cases(args: Any) -> Iterator[Case]:
         plays = datasets.load("hetrec-lastfm", args.data / "hetrec2011-lastfm-2k")
         frame = plays.to_frame()
         frame["rating"] = np.ceil(5 * frame.groupby("user")["rating"].rank(pct=True))
-        side = {"tags": plays.tags_frame(), "items": plays.titles_frame(), "noun": "artist"}
+        side: Row = {"tags": plays.tags_frame(), "items": plays.titles_frame(), "noun": "artist"}
         data = split.filter_counts(Dataset.from_frames(frame, scale=(1, 5), **side), **FILTERS)
         about = (
             "HetRec 2011 Last.fm (Cantador, Brusilovsky and Kuflik 2011; Last.fm), whose tags "
@@ -129,7 +129,7 @@ def tune(train: Dataset, seed: int, folds: int, quick: bool) -> dict[str, Row]:
     for name, entry in MODELS.items():
         chosen[name] = chosen[entry.parent] | {key: grid[1] for key, grid in entry.grid.items()}
         if entry.grid and (name == "MF" or not quick):
-            settings = {"hyper": chosen[entry.parent], "rank": 10, "progress": False}
+            settings: Row = {"hyper": chosen[entry.parent], "rank": 10, "progress": False}
             tables = [
                 jaxemf.sweep(
                     entry.loss, part, entry.grid, validation=held, **settings, **built.of(entry)
@@ -145,12 +145,12 @@ def scores(
     name: str, model: Any, test: Dataset, rank: int, built: Matrices | None
 ) -> Iterator[Row]:
     """Tables 1 and 2; and, given graphs, the lists of unseen items too."""
-    row = {"model": name, "rank": rank}
+    row: Row = {"model": name, "rank": rank}
     if model is None:
         yield row | {"part": "table", "diverged": True}
         return
     metrics = ["rmse", "ndcg"] if model.rater else ["ndcg"]
-    own = {"candidates": "test", "gain": "linear", "scale": "unit"}
+    own: Row = {"candidates": "test", "gain": "linear", "scale": "unit"}
     yield row | {"part": "table", **jaxemf.evaluate(model, test, metrics=metrics, **own)}
     if built:
         yield row | {"part": "lists", **jaxemf.evaluate(model, test, metrics=["ndcg", "coverage"])}
@@ -180,7 +180,7 @@ def run(study: Study, data: Dataset, ranks: tuple[int, ...], seed: int) -> Itera
         if entry.grid:
             yield {"part": "tuning", "model": name, "chosen": chosen[name]}
         for rank in ranks if entry.grid else ranks[-1:]:
-            settings = {"rank": rank, "hyper": chosen[name], "seed": seed, **built.of(entry)}
+            settings: Row = {"rank": rank, "hyper": chosen[name], "seed": seed, **built.of(entry)}
             model = attempt(entry.loss, train, **settings)
             yield from scores(name, model, test, rank, built if rank == ranks[-1] else None)
         if model and seed == 0 and name in ("RelTag", "PrefTag"):

@@ -6,7 +6,7 @@ import pandas as pd
 
 from experiments.papers import pull, report
 from experiments.papers.report import grid, literal, means, verdict, where
-from experiments.papers.study import Case, Study
+from experiments.papers.study import Case, Row, Study
 
 BASELINES = ("MF", "EMF-user", "EMF-item")
 _ORDER = (*BASELINES, "TA-EMF, printed", "PrefTag, printed", "RelTag, printed")
@@ -121,7 +121,7 @@ def section(study: Study, case: Case, rows: pd.DataFrame, ranks: Sequence[int]) 
     yield grid(["Graph", "As printed", "Our default"], body, "--:")
     titles = {"rmse": "Table 1: RMSE on [0, 1]", "ndcg": "Table 2: NDCG@10 over own test items"}
     for metric, title in titles.items():
-        columns = {f"K = {rank}": (metric, {"rank": rank}) for rank in ranks}
+        columns: Row = {f"K = {rank}": (metric, {"rank": rank}) for rank in ranks}
         theirs = zip(*(PAPER[metric][rank].split() for rank in ranks), strict=True)
         yield f"### {title}"
         yield means(where(rows, part="table"), columns, dict(zip(_ORDER, theirs, strict=True)))
