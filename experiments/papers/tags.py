@@ -64,7 +64,7 @@ def cases(args: Any) -> Iterator[Case]:
         yield Case("hetrec", "HetRec MovieLens", about, split.filter_counts(data, **FILTERS))
     if args.data:
         data = sources.ml_1m_with_hetrec(args.data)
-        data = split.filter_counts(data, **dict(FILTERS, user_tags=0))
+        data = split.filter_counts(data, **{k: FILTERS[k] for k in FILTERS if k != "user_tags"})
         about = (
             "MovieLens 1M (Harper and Konstan 2015) with the tag counts of HetRec 2011 (Cantador, "
             "Brusilovsky and Kuflik 2011), cut to 264 random users, the paper's number. These tags "
