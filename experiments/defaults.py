@@ -18,7 +18,7 @@ from jaxemf import losses, split
 
 REGULARIZING = {
     "mf": ("beta", [0.025, 0.03, 0.04, 0.05]),
-    "etimf": ("beta", [0.003, 0.01, 0.03]),
+    "etimf": ("beta", [0.01, 0.03, 0.1]),
     "tagicofi": ("beta", [0.03, 0.1, 0.3]),
 }
 EXPLAINING = {
@@ -69,24 +69,31 @@ def change(loss, weight, data):
     return 1 - (with_it[:, :, None] == without[:, None]).any(2).mean()
 
 
-def report(sets):
-    """Print every objective's test figures under its defaults."""
+def report(sets, plot):
+    """Print every objective's test figures under its defaults, and draw the first set's."""
     metrics = ["rmse", "ndcg", "mep"]
     print("\n| Model |", *(f"{name} {metric} |" for name in sets for metric in metrics))
     print("|---" * (1 + len(sets) * len(metrics)) + "|")
     models = {"popular": jaxemf.baselines.popular, "biases only": jaxemf.baselines.biases}
     for name in [*REGULARIZING, *EXPLAINING, "asemf", "amf"]:
         models[f"`{name}`"] = lambda data, name=name: jaxemf.train(losses.named(name), data)
+    models["`fit`"], points = jaxemf.fit, {}
     for name, trainer in models.items():
         found = [jaxemf.evaluate(trainer(train), test) for train, test in sets.values()]
         cells = [f"{row[m]:.4f} |" if m in row else "|" for row in found for m in metrics]
         print(f"| {name} |", *cells, flush=True)
+        points[name.strip("`")] = found[0]
+    if plot:
+        shown = "popular", "mf", "emf_user", "asemf", "etimf", "fit"
+        figure = jaxemf.plots.trade_off({name: points[name] for name in shown})
+        figure.savefig(plot, dpi=90)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="see experiments/sources.py")
     parser.add_argument("--only", choices=["choose", "report"])
+    parser.add_argument("--plot", type=Path, help="where to draw NDCG against MEP")
     options = parser.parse_args()
     sets = {
         "100K": sources.ml_100k_with_people(options.folder),
@@ -95,7 +102,7 @@ def main():
     if options.only != "report":
         choose([split.random(train, 0.1, seed=1) for train, _ in sets.values()])
     if options.only != "choose":
-        report(sets)
+        report(sets, options.plot)
 
 
 if __name__ == "__main__":

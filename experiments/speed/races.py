@@ -19,7 +19,7 @@ from jaxemf import baselines, graphs, losses
 RANK = 64
 CORES = os.cpu_count()
 # Chosen on a validation tenth of the training rows, as the fewest epochs that reach the target.
-QUICK = {"rank": RANK, "biases": True, "epochs": 5, "learning_rate": 0.19, "hyper": {"beta": 0.016}}
+QUICK = {"rank": RANK, "biases": True, "epochs": 5, "learning_rate": 0.2, "hyper": {"beta": 0.016}}
 CORNAC_QUICK = 0.03, 0.011, 20  # ridge, step, epochs
 GRID = {"beta": np.geomspace(0.005, 0.08, 8), "learning_rate": np.geomspace(0.04, 0.3, 8)}
 CORNAC_GRID = [(r, s) for r in np.geomspace(0.01, 0.16, 8) for s in np.geomspace(0.004, 0.03, 8)]

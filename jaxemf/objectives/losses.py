@@ -112,7 +112,7 @@ _global_mf = (
 ).replace(solver="newton")
 etimf = _publish(
     "etimf",
-    _global_mf + terms.laplacian("beta", 0.01, "extended_tag_similarity"),
+    _global_mf + terms.laplacian("beta", 0.03, "extended_tag_similarity"),
     """½ Σ_Ω e² + (lam1/2)‖P‖² + (lam2/2)‖Q‖² + (beta/2) tr(QᵀLQ), L the Laplacian of
     extended_tag_similarity (ETIMF, Eq. 11).""",
 )

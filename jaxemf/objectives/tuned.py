@@ -17,7 +17,7 @@ from jaxemf.objectives.start import noise, reach
 
 # These shape the scores once the factors are trained: see `serving.neighborhood` for the ranker's
 # and `serving.corrected` for the rater's.
-SCORING = {"neighbors": 0.9, "content": 0.06, "popularity": -0.05}
+SCORING = {"neighbors": 0.9, "content": 0.06, "popularity": -0.05, "baseline": 0.0}
 CORRECTION = {"neighbors": 0.0, "content": 0.0}
 _PRIORS = {"prior": 8.0, "bias_prior": 14.0}
 

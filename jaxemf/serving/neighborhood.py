@@ -114,7 +114,7 @@ class Neighborhood(Scorer):
     Attributes:
         offsets: users × K, the trained factors less those that the history alone gives. Only
             added terms make them differ.
-        floor: a trace of each item's popularity, which orders what a history says nothing about.
+        floor: each item's popularity, which orders what a history says little about.
     """
 
     kind: ClassVar[str] = "neighborhood"
@@ -171,7 +171,8 @@ def neighborhood(data: Dataset, interest: Interest, params: Params, hyper: Hyper
 
     In `hyper`, "neighbors" is a in units of 1/‖R‖², "content" is the size of the best content
     scores beside the best others, and "popularity" is a power of the item's count. Times that,
-    the boost undoes the damping of popular items.
+    the boost undoes the damping of popular items. "baseline" is what the most rated item gets
+    for its popularity alone.
     """
     x = sp.csr_array(interest.matrix)
     p, q = (np.asarray(table, np.float32) for table in (params.users, params.items))
@@ -190,7 +191,9 @@ def neighborhood(data: Dataset, interest: Interest, params: Params, hyper: Hyper
         links = sp.vstack([weights.links, content * np.sqrt(np.float32(hyper["content"]))], "csr")
         weights = dataclasses.replace(weights, links=links)
         known[content.indices] = True
-    floor = (_FLOOR * data.item_counts / data.item_counts.max()).astype(np.float32)
+    floor = ((_FLOOR + hyper["baseline"]) * data.item_counts / data.item_counts.max()).astype(
+        np.float32
+    )
     return Neighborhood(weights, interest.weighting, x, offsets, floor, data.user_counts > 0, known)
 
 

@@ -25,6 +25,7 @@ from jaxemf.solvers.derivatives import Side
 from jaxemf.solvers.layout import Tile, partner, tiles
 
 _SLOWING = 0.001  # a row with 1 / this many ratings takes steps √2 times smaller
+_RARE = 20  # an item with this many ratings takes half steps
 _MOST_AT_ONCE = 8  # ratings of one row in a tile: a whole chunk
 _CROWD = 5  # a row with more ratings than this in every tile takes smaller steps
 _STRIDE = 0.14  # the two sides' steps add up, and (_MOST_AT_ONCE + _CROWD) times this is below 2
@@ -156,6 +157,8 @@ def _step_sizes(solver: SGD, plan: Plan, params: Params, cell: Cell) -> Sequence
             step = jnp.minimum(step, rate / jnp.sqrt(1 + _SLOWING * counts))
             # A bias meets 1 where factors meet a vector of this norm, and it settles sooner.
             bias_step = step * norm / (3 * jnp.sqrt(1 + counts / 15))
+            if factors == "items":  # else an item with one good rating would top every list
+                step *= counts / (counts + _RARE)
         shrinking = cell.hyper["bias_ridge"] * _MOST_AT_ONCE / jnp.maximum(counts, _MOST_AT_ONCE)
         bias_step /= 1 + bias_step * shrinking
         frozen = solver.formula.frozen

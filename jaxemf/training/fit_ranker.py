@@ -23,6 +23,7 @@ from jaxemf.solvers.spectral import PASSES, shrink
 from jaxemf.training.climb import Climb, Settings
 
 _LADDERS: dict[str, tuple[float, ...]] = {
+    "baseline": (0.0, 0.1, 0.3, 1.0),
     "rank": (1, 3, 6, 12, 24, 48, 96, 192),
     "neighbors": (0.4, 0.6, 0.9, 1.3, 2.0),
     "item_damping": (0.0, 0.1, 0.2, 0.3, 0.4),
@@ -44,7 +45,10 @@ def first_settings(data: Dataset) -> Settings:
     clear = np.count_nonzero(values > noise_level(data.user_counts, data.item_counts))
     wanted = np.clip(clear, *_FIRST_RANKS)
     rank = min(_ranks(data), key=lambda rank: abs(np.log(rank / wanted)))
-    return {"rank": rank, **_GRAPH, **SCORING}
+    # Short histories say less than popularity does.
+    length = len(data) / np.count_nonzero(data.user_counts)
+    baseline = 0.3 if length < 12 else 0.1 if length < 25 else 0.0
+    return {"rank": rank, **_GRAPH, **SCORING, "baseline": baseline}
 
 
 def tune(data: Dataset, part: Dataset, held: Dataset, seed: int, bar: Any) -> list[Settings]:

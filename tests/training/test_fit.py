@@ -55,12 +55,21 @@ def test_train_reaches_both_parts_from_the_report(model):
     assert ranker.history["loss"].iloc[-1] == pytest.approx(model.history["loss"].item(), rel=1e-3)
 
 
+def test_short_histories_lean_on_popularity():
+    test, train = jaxemf.split.random(jaxemf.datasets.generate(), 0.04)
+    models = jaxemf.fit(train), jaxemf.baselines.popular(train)
+    ours, popular = (jaxemf.evaluate(each, test, metrics="ndcg")["ndcg"] for each in models)
+    assert models[0].hyper["baseline"] > 0
+    assert ours > popular
+
+
 def test_attributions_sum_to_the_served_score(model):
     lists = model.recommend(TRAIN.users[:30], n=5, explain="structured")
     for user, score, why in lists[["user", "score", "explanation"]].itertuples(index=False):
         shares = why.attribution.shares
-        assert 0 <= why.attribution.baseline <= 1e-5
-        assert sum(each.share for each in shares) == pytest.approx(score, abs=3e-5)
+        baseline = why.attribution.baseline
+        assert 0 <= baseline <= model.hyper["baseline"] + 1.1e-5
+        assert baseline + sum(each.share for each in shares) == pytest.approx(score, abs=3e-5)
         assert len(shares) == TRAIN.user_counts[TRAIN.users.get_loc(user)]
 
 

@@ -240,7 +240,9 @@ def test_counts_train_and_have_no_rating_to_predict():
 @pytest.mark.parametrize("name", ["mf", "emf_user", "emf_item"])
 def test_defaults_on_movielens_100k(name, real_data):
     train, test = datasets.load_split("ml-100k", real_data / "ml-100k")
-    assert rmse(jaxemf.train(losses.named(name), train), test) <= 0.935
+    scores = jaxemf.evaluate(jaxemf.train(losses.named(name), train), test)
+    assert scores["rmse"] <= 0.935
+    assert scores["mep"] > 0.6  # the lists are not made of items with one good rating
 
 
 @pytest.mark.parametrize(
