@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import weakref
 from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from jaxemf.serving.explain import Explainer, Explanation
 
 Explain = bool | Literal["structured"]
+# A sweep scores many models of one data set.
+_MEANS: weakref.WeakKeyDictionary[Dataset, Factors] = weakref.WeakKeyDictionary()
 
 
 class Model:
@@ -314,7 +317,9 @@ class Model:
 
     @cached_property
     def _means(self) -> Factors:
-        return fallback.damped_means(self.data)
+        if self.data not in _MEANS:
+            _MEANS[self.data] = fallback.damped_means(self.data)
+        return _MEANS[self.data]
 
     @cached_property
     def _popular(self) -> Factors:
