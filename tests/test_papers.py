@@ -11,6 +11,8 @@ from experiments.papers import asemf, etimf, etimf_data, report, study, tags
 from experiments.papers.report import where
 from jaxemf import datasets
 
+pytestmark = pytest.mark.pages
+
 
 def quick(script, folder):
     """The rows behind a quick run, and its page, whose figures must exist and be small."""

@@ -125,7 +125,7 @@ def evaluate(
         everyone if explained or "coverage" in wanted else everyone[:0],
     )
     if explained or options.get("explainability"):
-        options["graph"] = explainability.find_graph(model, graph)
+        options["graph"] = model.graphs.explaining(graph)
     width = min(n, rows.positions.shape[1])
     lists = model.top_rows(listed, width, **options)[0] if len(listed) else np.zeros((0, width))
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxemf import runtime
 from jaxemf.errors import SettingError, check_count
-from jaxemf.graphs import Graph, GraphSet, above
+from jaxemf.graphs import Graph, above
 
 if TYPE_CHECKING:
     from jaxemf.serving.model import Model
@@ -31,7 +31,7 @@ def explainability_curve(
         graph: any users × items graph: a name in `model.graphs`, a builder, a graph or a matrix.
         options: as for `Model.recommend`, such as `explainability=1`.
     """
-    thetas, graph = checked_thetas(thetas), find_graph(model, graph)
+    thetas, graph = checked_thetas(thetas), model.graphs.explaining(graph)
     users = np.flatnonzero(model.data.user_counts)
     n = min(check_count("n", n), len(model.data.items))
     lists = model.top_rows(users, n, graph=graph, **options)[0]
@@ -44,20 +44,6 @@ def checked_thetas(thetas: Any) -> np.ndarray:
     if not len(values) or values.dtype.kind not in "iuf" or not np.isfinite(values).all():
         raise SettingError(f"theta must be a finite number, such as 0 or 0.3, not {thetas!r}.")
     return values.astype(float)
-
-
-def find_graph(model: Model, graph: Any) -> Graph:
-    """The users × items graph that `graph` stands for."""
-    if isinstance(graph, str):
-        found = model.graphs.get(graph)
-    else:
-        found = GraphSet(model.data, {"graph": graph}).get("graph")
-    if found.axes != ("users", "items"):
-        raise SettingError(
-            f"explainability is measured on a users × items graph, and {found} is not one. Name "
-            "one such as 'user_neighbors', 'item_neighbors', 'tag_explainability' or 'semantic'."
-        )
-    return found
 
 
 def measure(

@@ -71,6 +71,17 @@ class GraphSet:
             self._named[name, builder] = self._resolve(name, builder, mesh)
         return self._named[name, builder]
 
+    def explaining(self, graph: Any) -> Graph:
+        """The users × items graph that a name, builder, graph or matrix stands for."""
+        named = isinstance(graph, str)
+        found = self.get(graph) if named else GraphSet(self.data, {"graph": graph}).get("graph")
+        if found.axes != ("users", "items"):
+            raise SettingError(
+                f"explainability needs a users × items graph, and {found} is not one. Name one "
+                "such as 'user_neighbors', 'item_neighbors', 'tag_explainability' or 'semantic'."
+            )
+        return found
+
     def with_choices(self, more: Mapping[str, Any] | None) -> GraphSet:
         """A set with further choices, which shares every graph that they leave unchanged.
 

@@ -179,7 +179,7 @@ class Model:
             scorer.known_users & (np.diff(histories.indptr) > 0),
             histories,
             lambda: self._popular,
-            lambda name: self._graph(name).for_users(histories, own),
+            lambda name: self.graphs.explaining(name).for_users(histories, own),
             functools.cache(lambda: self._explainer.for_histories(histories, own)),
         )
         return self._lists(audience, people, np.arange(len(people)), n, explain, options)
@@ -285,18 +285,6 @@ class Model:
                 allowed[rows_of(self.data.items, ids, "item")] = value
         return allowed
 
-    def _graph(self, graph: Any) -> Any:
-        if isinstance(graph, str):
-            found = self.graphs.get(graph)
-        else:
-            found = GraphSet(self.data, {"graph": graph}).get("graph")
-        if found.axes != ("users", "items"):
-            raise SettingError(
-                f"the explainability bonus needs a users × items graph, and {found} is not one. "
-                "Name one such as 'user_neighbors', 'item_neighbors' or 'semantic'."
-            )
-        return found
-
     @cached_property
     def _audience(self) -> Audience:
         scorer = self.ranker.scorer
@@ -305,7 +293,7 @@ class Model:
             scorer.known_users,
             self.data.matrix,
             lambda: self._popular,
-            self._graph,
+            self.graphs.explaining,
             lambda: self._explainer,
         )
 

@@ -33,6 +33,7 @@ from jaxemf.serving.scorer import Scorer
 
 _SAMPLE, _BEST = 16, 50  # content is weighed on the best scores of a few users
 _FLOOR = 1e-5
+_LIKE = 3  # votes for an item from someone who liked it; any other rating is one
 _MOST_CANCELLATION = 100  # float32 then keeps attributions within about 3e-5 of the score
 _PASSES = 8  # of the power iteration for ‖R‖
 
@@ -171,7 +172,7 @@ def neighborhood(data: Dataset, interest: Interest, params: Params, hyper: Hyper
 
     In `hyper`, "neighbors" is a in units of 1/‖R‖², "content" is the size of the best content
     scores beside the best others, and "popularity" is a power of the item's count. Times that,
-    the boost undoes the damping of popular items. "baseline" is what the most rated item gets
+    the boost undoes the damping of popular items. "baseline" is what the most popular item gets
     for its popularity alone.
     """
     x = sp.csr_array(interest.matrix)
@@ -191,9 +192,8 @@ def neighborhood(data: Dataset, interest: Interest, params: Params, hyper: Hyper
         links = sp.vstack([weights.links, content * np.sqrt(np.float32(hyper["content"]))], "csr")
         weights = dataclasses.replace(weights, links=links)
         known[content.indices] = True
-    floor = ((_FLOOR + hyper["baseline"]) * data.item_counts / data.item_counts.max()).astype(
-        np.float32
-    )
+    votes = np.bincount(data.item_rows, np.where(data.ratings >= data.liked, _LIKE, 1), len(q))
+    floor = ((_FLOOR + hyper["baseline"]) * votes / votes.max()).astype(np.float32)
     return Neighborhood(weights, interest.weighting, x, offsets, floor, data.user_counts > 0, known)
 
 

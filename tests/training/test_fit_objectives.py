@@ -67,7 +67,7 @@ def test_the_spectrum_matches_a_dense_one(shape):
 
 
 def test_the_rankers_scores_are_factors_plus_neighbors_of_the_residual():
-    hyper = {"threshold": 0.5, "neighbors": 0.8, "content": 0, "popularity": 0.1}
+    hyper = {"threshold": 0.5, "neighbors": 0.8, "content": 0, "popularity": 0.1, "baseline": 0}
     scorer = neighborhood(DATA, interest(DATA), Params(P, Q), hyper)
     residual = X - P @ Q.T
     neighbors = X @ residual.T @ residual / np.linalg.norm(residual, 2) ** 2
