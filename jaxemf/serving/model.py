@@ -293,7 +293,7 @@ class Model:
             scorer.known_users,
             self.data.matrix,
             lambda: self._popular,
-            self.graphs.explaining,
+            lambda graph: self.graphs.explaining(graph),
             lambda: self._explainer,
         )
 
