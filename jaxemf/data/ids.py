@@ -57,6 +57,7 @@ def parse_ids(index: pd.Index, texts: Iterable[Any]) -> pd.Index:
         return spelled
     if index.dtype == np.int64:
         numbers = integers_if_exact(spelled)
+        numbers = numbers if numbers.dtype == np.int64 else without_points(numbers)
         return numbers if numbers.dtype == np.int64 else as_index(map(_integer, spelled))
     by_spelling = dict(zip(_spelled(index), index, strict=True))
     known = _positions(index, ids) >= 0
@@ -93,6 +94,13 @@ def integers_if_exact(texts: pd.Index) -> pd.Index:
         return texts.astype("int64[pyarrow]").astype(np.int64)
     except ValueError:  # 19 digits can overflow
         return texts
+
+
+def without_points(ids: pd.Index) -> pd.Index:
+    """Text ids as integers if every one ends in ".0", as when a column was saved from floats."""
+    if ids.dtype != "str" or not ids.str.fullmatch(r"(0|-?[1-9][0-9]{0,14})\.0").all():
+        return ids
+    return integers_if_exact(ids.str.removesuffix(".0")) if len(ids) else ids
 
 
 def vocabulary(ids: pd.Index) -> pd.Index:

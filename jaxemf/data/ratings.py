@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from jaxemf.data import columns as roles
 from jaxemf.data import values
 from jaxemf.data.cells import Cells
-from jaxemf.data.ids import parse_ids, vocabulary
+from jaxemf.data.ids import parse_ids, vocabulary, without_points
 from jaxemf.data.table import read_table
 from jaxemf.errors import DataError, SettingError, check_names
 
@@ -98,6 +98,7 @@ def pair_keys(user_rows: np.ndarray, item_rows: np.ndarray) -> np.ndarray:
 
 def _rows(table: Cells, role: str) -> tuple[np.ndarray, pd.Index]:
     codes, ids = table.ids(role)
+    ids = without_points(ids) if table.untyped else ids
     index = vocabulary(ids)
     return index.get_indexer(ids).astype(np.int32)[codes], index
 

@@ -106,3 +106,12 @@ def test_parse_ids():
     assert parse_ids(pd.Index(["42"]), [42]).tolist() == ["42"]
     for one in (uuid.UUID(int=5), datetime.date(2020, 1, 31), 2**70):
         assert parse_ids(pd.Index([one], dtype=object), [str(one), "x"]).tolist() == [one, "x"]
+
+
+def test_ids_saved_from_floats_are_integers_unless_some_are_not(tmp_path):
+    ratings, titles = tmp_path / "ratings.csv", tmp_path / "titles.csv"
+    ratings.write_text("user,item,rating\n1.0,7.0,4\n1.5,8.0,2\n")
+    titles.write_text("item,title\n8.0,Eight\n7.0,Seven\n")
+    data = Dataset.from_files(ratings, items=titles)
+    assert data.users.tolist() == ["1.0", "1.5"]
+    assert (data.items.tolist(), data.titles.tolist()) == ([7, 8], ["Seven", "Eight"])
