@@ -48,6 +48,8 @@ class Benchmark:
 
     def kept(self, key, work):
         label = json.dumps(key)
+        if self.options.kept:
+            return self.results.get(label, {"note": "not run"})
         if label not in self.results or (self.options.again and label not in self.redone):
             Input(key[0], self.scratch).build(self.options.folder)
             try:
@@ -118,6 +120,8 @@ class Benchmark:
                 key = name, job, entrant
                 found[entrant] = self.kept(key, lambda k=key, t=threads: self.process(*k, **t))
             ours = found.pop("jaxemf")
+            if "note" in ours:
+                continue
             ratio = min(peer[compared] for peer in found.values()) / ours[compared]
             peers = "; ".join(
                 f"{entrant} {duration(peer[compared])}"
@@ -145,6 +149,7 @@ def main():
     parser.add_argument("--limit", type=int, default=60, help="seconds for one call's process")
     parser.add_argument("--scratch", type=Path, default=ROOT / "results" / "speed")
     parser.add_argument("--again", action="store_true", help="measure even what has been kept")
+    parser.add_argument("--kept", action="store_true", help="only print what has been kept")
     options = parser.parse_args()
     options.scratch.mkdir(parents=True, exist_ok=True)
     installed = {package.name: package.version for package in importlib.metadata.distributions()}

@@ -47,7 +47,9 @@ def main(scratch, name, job, entrant=None):
         _, compared, _, entrants = RACES[job]
         return measure(*entrants[entrant](source), repeat=compared == "warm")
     try:
-        return measure(CALLS[job](source))
+        # The serving rows need this model, so keep it.
+        keep = (lambda model: model.save(source.folder / "fit.jaxemf")) if job == "fit" else None
+        return measure(CALLS[job](source), keep)
     except LimitError:
         return {"note": "refused"}
 
