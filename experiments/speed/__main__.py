@@ -7,6 +7,7 @@ Run it on an idle machine. Results are kept in the scratch folder, so that a run
 
 import argparse
 import importlib.metadata
+import importlib.util
 import json
 import os
 import platform
@@ -23,6 +24,12 @@ from experiments.speed.races import RACES
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = "jaxemf", "jax", "cornac", "implicit", "cmfrec", "scikit-surprise"
+
+
+def installed(entrant):
+    """Whether this entrant of a race can run here."""
+    library = entrant.partition(",")[0].lower()
+    return library == "mf" or importlib.util.find_spec(library) is not None
 
 
 def duration(seconds):
@@ -114,13 +121,13 @@ class Benchmark:
         for job in self.wanted(RACES):
             name, compared, target, entrants = RACES[job]
             found = {}
-            for entrant in entrants:
+            for entrant in filter(installed, entrants):
                 # The peers' own threads would fight those of BLAS.
                 threads = {} if entrant in ("jaxemf", "mf") else {"OPENBLAS_NUM_THREADS": "1"}
                 key = name, job, entrant
                 found[entrant] = self.kept(key, lambda k=key, t=threads: self.process(*k, **t))
             ours = found.pop("jaxemf")
-            if "note" in ours:
+            if "note" in ours or not found:
                 continue
             ratio = min(peer[compared] for peer in found.values()) / ours[compared]
             peers = "; ".join(
@@ -152,8 +159,8 @@ def main():
     parser.add_argument("--kept", action="store_true", help="only print what has been kept")
     options = parser.parse_args()
     options.scratch.mkdir(parents=True, exist_ok=True)
-    installed = {package.name: package.version for package in importlib.metadata.distributions()}
-    versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES if name in installed)
+    present = {package.name: package.version for package in importlib.metadata.distributions()}
+    versions = ", ".join(f"{name} {present[name]}" for name in PACKAGES if name in present)
     print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {versions}")
     benchmark = Benchmark(options)
     for table in options.tables:

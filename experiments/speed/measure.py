@@ -2,6 +2,7 @@
 
 import json
 import re
+import resource
 import sys
 import time
 from pathlib import Path
@@ -25,14 +26,14 @@ def timed(call):
 def measure(call, judge=None, repeat=True):
     """The first call's seconds, the median of later ones, the peak memory and the quality."""
     cold, result = timed(call)
+    repeat = repeat and (cold < _LONG or isinstance(result, Elapsed))
     # On Linux. getrusage would report the parent process's peak, if that was higher.
     peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    peak = max(peak, 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
     found = {"cold": cold, "peak": peak, "quality": judge(result) if judge else ""}
     del result
     warm, start = [], time.perf_counter()
-    while (
-        repeat and cold < _LONG and time.perf_counter() - start < _WARM_SECONDS and len(warm) < 99
-    ):
+    while repeat and time.perf_counter() - start < _WARM_SECONDS and len(warm) < 99:
         warm.append(timed(call)[0])
     return found | ({"warm": sorted(warm)[len(warm) // 2]} if warm else {})
 

@@ -4,25 +4,24 @@ The peers are no dependency: pip install cornac implicit cmfrec scikit-surprise.
 input format built beforehand, while jaxemf's time includes laying out the ratings.
 """
 
-import multiprocessing
 import os
+import subprocess
+import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import scipy.sparse as sp
 
 import jaxemf
-from experiments.speed.inputs import Input
+from experiments.speed import grids
 from jaxemf import baselines, graphs, losses
 
-RANK = 64
+RANK = grids.RANK
 CORES = os.cpu_count()
 # Chosen on a validation tenth of the training rows, as the fewest epochs that reach the target.
 QUICK = {"rank": RANK, "biases": True, "epochs": 5, "learning_rate": 0.2, "hyper": {"beta": 0.016}}
 CORNAC_QUICK = 0.03, 0.011, 20  # ridge, step, epochs
-GRID = {"beta": np.geomspace(0.005, 0.08, 8), "learning_rate": np.geomspace(0.04, 0.3, 8)}
-CORNAC_GRID = [(r, s) for r in np.geomspace(0.01, 0.16, 8) for s in np.geomspace(0.004, 0.03, 8)]
 
 
 def _rmse(source, predictions):
@@ -46,34 +45,12 @@ def ours_rating(source):
     return lambda: jaxemf.train(losses.mf, source.train, **QUICK), _ours_rmse(source)
 
 
-def _cornac_data(source):
-    from cornac.data import Dataset
-
-    data = source.train
-    maps = ({row: row for row in range(size)} for size in data.shape)
-    triples = *(rows.astype(np.int64) for rows in _pairs(data)), data.ratings.astype(float)
-    return Dataset(*data.shape, *maps, triples)
-
-
-def _cornac_fit(data, threads, ridge, step, epochs):
-    from cornac.models import MF
-
-    model = MF(k=RANK, learning_rate=step, lambda_reg=ridge, max_iter=epochs, seed=0)
-    model.num_threads = threads  # a seed would force one
-    return model.fit(data)
-
-
-def _cornac_rmse(source, model):
-    users, items = _pairs(source.test)
-    dots = np.einsum("nk,nk->n", model.u_factors[users], model.i_factors[items])
-    return _rmse(source, model.global_mean + model.u_biases[users] + model.i_biases[items] + dots)
-
-
 def cornac_rating(threads):
     def setup(source):
-        data = _cornac_data(source)
-        return lambda: _cornac_fit(data, threads, *CORNAC_QUICK), lambda model: _cornac_rmse(
-            source, model
+        data = grids.cornac_data(source.train)
+        return (
+            lambda: grids.cornac_fit(data, threads, *CORNAC_QUICK),
+            lambda model: f"RMSE {grids.cornac_rmse(model, source.train, source.test):.4f}",
         )
 
     return setup
@@ -155,7 +132,7 @@ def implicit_ranking(source):
 
 def ours_ranking(source):
     return lambda: jaxemf.train(
-        losses.ranking, source.train, rank=RANK, solver="spectral"
+        losses.ranking, source.train, rank=RANK, solver="spectral", epochs=1
     ), lambda model: _ndcg(model, source)
 
 
@@ -199,33 +176,22 @@ def _implicit_explanations(model, matrix, sample=50):
     return Elapsed((time.perf_counter() - start) * matrix.shape[0] / sample)
 
 
-def ours_sweep(halving):
+def sweep(side, processes, *options):
+    """A grid in new processes, so that starting Python, importing and reading all count."""
+
     def setup(source):
-        options = {"rank": RANK, "biases": True, "epochs": 6, "halving": halving}
-        return (
-            lambda: jaxemf.sweep(losses.mf, source.train, GRID, validation=source.test, **options),
-            lambda result: f"best RMSE {result.table['rmse'].min():.4f}",
-        )
+        def share(index):
+            call = f"grids.{side}{(str(source.folder / 'parts'), index, processes, *options)}"
+            script = f"from experiments.speed import grids; print({call})"
+            return float(subprocess.check_output([sys.executable, "-c", script]))
+
+        def run():
+            with ThreadPoolExecutor(processes) as pool:
+                return min(pool.map(share, range(processes)))
+
+        return run, lambda best: f"best RMSE {best:.4f}"
 
     return setup
-
-
-def _cornac_cells(folder, name, cells):
-    source = Input(name, folder)
-    data = _cornac_data(source)
-    return min(_cornac_rmse(source, _cornac_fit(data, 1, *cell, 18)) for cell in cells)
-
-
-def cornac_sweep(source):
-    def run():
-        where = source.folder.parent, source.name
-        with ProcessPoolExecutor(CORES, multiprocessing.get_context("spawn")) as pool:
-            shares = [
-                pool.submit(_cornac_cells, *where, CORNAC_GRID[n::CORES]) for n in range(CORES)
-            ]
-            return min(share.result() for share in shares)
-
-    return run, lambda best: f"best {best}"
 
 
 # Job: the input, whether cold or warm times are compared, the target ratio, and the entrants.
@@ -277,12 +243,17 @@ RACES = {
             ("One user's top 10", "one", None),
         ]
     },
-    "64-cell sweep": ("ml-1m", "cold", 2.5, {"jaxemf": ours_sweep(False), "Cornac": cornac_sweep}),
+    "64-cell sweep": (
+        "ml-1m",
+        "cold",
+        2.5,
+        {"jaxemf": sweep("ours", 1, False), "Cornac": sweep("cornac", CORES)},
+    ),
     "The same, with halving": (
         "ml-1m",
         "cold",
         4,
-        {"jaxemf": ours_sweep(True), "Cornac": cornac_sweep},
+        {"jaxemf": sweep("ours", 1, True), "Cornac": sweep("cornac", CORES)},
     ),
     "10 million ratings": (
         "10M",

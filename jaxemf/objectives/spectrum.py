@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -29,19 +29,25 @@ def multiply(matrix: sp.sparray, table: np.ndarray) -> np.ndarray:
     return np.hstack(runtime.parallel(lambda run: matrix @ table[:, run], runs))
 
 
-def spectrum(matrix: sp.sparray, rank: int, passes: int = 3, seed: int = 0) -> Spectrum:
+def spectrum(
+    matrix: sp.sparray, rank: int, passes: int = 3, seed: int = 0, guess: Any = None
+) -> Spectrum:
     """Up to `rank` components by subspace iteration, in time that follows the stored entries.
 
-    Those that are zero to working precision are left out.
+    Those that are zero to working precision are left out. `guess` is a pair of tables near the left
+    and the right vectors, to start from.
     """
     if matrix.shape[0] > matrix.shape[1]:  # only the short side has to be made orthogonal
-        return Spectrum(*spectrum(matrix.T, rank, passes, seed)[::-1])
+        return Spectrum(*spectrum(matrix.T, rank, passes, seed, guess and guess[::-1])[::-1])
     rows, columns = sp.csr_array(matrix), sp.csr_array(matrix.T)
     shape = rows.shape[0], min(rank + _SPARE, rows.shape[0])
     if shape[1] == shape[0]:
         basis = np.eye(shape[0], dtype=np.float32)
     else:
         basis = np.random.default_rng(seed).standard_normal(shape, np.float32)
+        if guess:
+            known = np.flatnonzero(guess[0].any(axis=0))
+            basis[:, known] = guess[0][:, known]
         for _ in range(passes):
             basis = scipy.linalg.qr(multiply(rows, multiply(columns, basis)), mode="economic")[0]
     image = multiply(columns, basis)

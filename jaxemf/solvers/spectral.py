@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
+from threadpoolctl import threadpool_limits
 
 from jaxemf.errors import SettingError
 from jaxemf.objectives.arrays import Arrays, Params
@@ -18,7 +19,7 @@ from jaxemf.runtime import kernel
 from jaxemf.solvers.contract import Cell, Plan, Solver
 from jaxemf.solvers.derivatives import sample, slopes
 
-PASSES = 12  # of the subspace iteration
+PASSES = 4  # of the subspace iteration, in an epoch
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Spectral(Solver):
     """
 
     name: ClassVar[str] = "spectral"
-    epochs: ClassVar[int] = 1
+    epochs: ClassVar[int] = 3
 
     def plan(self, arrays: Arrays) -> Plan:
         if self.mesh or self.formula.frozen or self.formula.transform or arrays.layout is None:
@@ -50,7 +51,10 @@ class Spectral(Solver):
             raise _unsuitable()
         arrays, shape = plan.arrays, (len(state.users), len(state.items))
         matrix = sp.csr_array((cells, (arrays.users, arrays.items)), shape)
-        params, least = shrink(matrix, spectrum(matrix, cell.rank, PASSES), float(ridge))
+        guess = None if remaining == 1 else (state.users, state.items)  # a start has one direction
+        with threadpool_limits(1, "blas"):  # its waiting threads would starve the sparse products
+            found = spectrum(matrix, cell.rank, PASSES, guess=guess)
+            params, least = shrink(matrix, found, float(ridge))
         spare = (0, 0), (0, cell.rank - params.users.shape[1])
         params = jax.tree.map(lambda table: np.pad(table, spare), params)
         return params, least + constant - np.square(cells, dtype=float).sum()

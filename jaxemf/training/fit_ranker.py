@@ -19,7 +19,7 @@ from jaxemf.serving import top
 from jaxemf.serving.neighborhood import neighborhood
 from jaxemf.serving.scorer import Scorer
 from jaxemf.serving.trained import Trained
-from jaxemf.solvers.spectral import PASSES, shrink
+from jaxemf.solvers.spectral import shrink
 from jaxemf.training.climb import Climb, Settings
 
 _LADDERS: dict[str, tuple[float, ...]] = {
@@ -35,7 +35,7 @@ _GRAPH = {"contrast": 0.35, "item_damping": 0.2}
 _FIRST_RANKS = 6, 48
 _BYTES_PER_FACTOR = 64  # for each user and item: the solver's tables, the scorer's and the file's
 _SCORES, _USERS = 2**25, (500, 2500)  # judged in one trial
-_TRIAL_PASSES = 4
+_TRIAL_PASSES, _PASSES = 4, 12
 _LIST = 10
 
 
@@ -77,7 +77,7 @@ def tune(data: Dataset, part: Dataset, held: Dataset, seed: int, bar: Any) -> li
 def solve(data: Dataset, settings: Settings, seed: int) -> tuple[Trained, Settings]:
     """The ranker of `data`, and the keywords with which `train` converges to it."""
     graph = {name: settings[name] for name in _GRAPH}
-    trained = _trained(data, *_decompose(data, seed, PASSES, settings["rank"], **graph), settings)
+    trained = _trained(data, *_decompose(data, seed, _PASSES, settings["rank"], **graph), settings)
     keywords = {"rank": trained.settings["rank"], "hyper": trained.hyper}
     return trained, keywords | {"graphs": {"interest": graph}}
 

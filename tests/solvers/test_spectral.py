@@ -14,7 +14,7 @@ def test_the_solution_is_a_minimum_of_the_pure_loss(hyper):
     arrays = jaxemf.prepare(losses.ranking, parts()[0])
     value, gradient = jax.value_and_grad(losses.ranking)(model.params, arrays, hyper)
     assert max(np.abs(table).max() for table in jax.tree.leaves(gradient)) < 0.01
-    assert model.history["loss"].item() == pytest.approx(float(value), rel=1e-4)
+    assert model.history["loss"].iloc[-1] == pytest.approx(float(value), rel=1e-4)
     by_newton = jaxemf.train(losses.ranking, parts()[0], hyper=hyper).history["loss"].iloc[-1]
     assert float(value) <= by_newton * (1 + 1e-5)
 
