@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -11,3 +12,9 @@ def real_data():
     if not folder:
         pytest.skip("set JAXEMF_DATA to a folder of real data sets to run this test")
     return Path(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _hear_ctrl_c():
+    """A shell starts background jobs with SIGINT ignored, and some tests send it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -203,11 +203,11 @@ def test_a_resumed_run_gives_the_same_result(name, options, saves, tmp_path, mon
         run(checkpoint=tmp_path / "run", seed=1)
 
 
-def test_ctrl_c_ends_an_endless_run():
+def test_ctrl_c_ends_a_long_run():
     jaxemf.train(losses.mf, parts()[0], epochs=1)
     threading.Timer(0.5, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
-        jaxemf.train(losses.mf, parts()[0], epochs=10**9)
+        jaxemf.train(losses.mf, parts()[0], epochs=10**5)
 
 
 def test_progress_goes_to_stderr_only_when_wanted(capsys):
