@@ -25,7 +25,7 @@ _NAMES = {
     "explainability_curve": "evaluation.explainability",
     "fit": "training.fit",
     "initialize": "objectives.start",
-    "load": "serving.storage",
+    "load": "serving.saving.storage",
     "optimize": "solvers.optimize",
     "prepare": "solvers.prepare",
     "sweep": "training.sweep",
@@ -55,7 +55,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from jaxemf.objectives.start import initialize
     from jaxemf.serving.explain import Explanation
     from jaxemf.serving.model import Model
-    from jaxemf.serving.storage import load
+    from jaxemf.serving.saving.storage import load
     from jaxemf.solvers.optimize import optimize
     from jaxemf.solvers.prepare import prepare
     from jaxemf.training.check_gradients import check_gradients

@@ -90,7 +90,7 @@ def training(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def check_output(given: Mapping[str, Any]) -> None:
     """Refuse, before any work, an output that cannot be written or that is one of the inputs."""
-    from jaxemf.serving.archive import check_destination
+    from jaxemf.serving.saving.archive import check_destination
 
     if given["output"] is None:
         return

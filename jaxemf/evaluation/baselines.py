@@ -13,9 +13,9 @@ from jaxemf.data.dataset import Dataset
 from jaxemf.errors import DataError, SettingError, check_count
 from jaxemf.graphs import GraphSet, blocks
 from jaxemf.objectives.arrays import Params
-from jaxemf.serving import fallback
 from jaxemf.serving.model import Model
-from jaxemf.serving.scorer import Factors
+from jaxemf.serving.scorers import fallback
+from jaxemf.serving.scorers.scorer import Factors
 from jaxemf.serving.trained import Trained
 
 __all__ = ["biases", "from_factors", "popular", "random"]

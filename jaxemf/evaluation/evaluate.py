@@ -12,8 +12,8 @@ from jaxemf.evaluation import explainability
 from jaxemf.evaluation.explainability import EXPLAINABILITY, explainability_curve
 from jaxemf.evaluation.held_out import HeldOut, held_out, known
 from jaxemf.evaluation.ranking import RANKING, Lists, best_of_each
-from jaxemf.serving import fallback
 from jaxemf.serving.explain.tables import cells
+from jaxemf.serving.scorers import fallback
 
 if TYPE_CHECKING:
     from jaxemf.serving.model import Model

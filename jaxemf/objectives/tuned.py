@@ -15,8 +15,8 @@ from jaxemf.objectives.interest import interest
 from jaxemf.objectives.profiles import item_profiles, user_profiles
 from jaxemf.objectives.start import noise, reach
 
-# These shape the scores once the factors are trained: see `serving.neighborhood` for the ranker's
-# and `serving.corrected` for the rater's.
+# These shape the scores once the factors are trained: see `serving.scorers.neighborhood` for the
+# ranker's and `serving.scorers.corrected` for the rater's.
 SCORING = {"neighbors": 0.9, "content": 0.06, "popularity": -0.05, "baseline": 0.0}
 CORRECTION = {"neighbors": 0.0, "content": 0.0}
 _PRIORS = {"prior": 8.0, "bias_prior": 14.0}

@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 from jaxemf import runtime
 from jaxemf.errors import SettingError
 from jaxemf.serving import top
-from jaxemf.serving.scorer import Scorer
+from jaxemf.serving.scorers.scorer import Scorer
 
 if TYPE_CHECKING:
     from jaxemf.serving.explain import Explainer

@@ -20,8 +20,8 @@ from jaxemf.graphs import GraphSet
 from jaxemf.objectives import losses
 from jaxemf.objectives.arrays import Arrays, Params
 from jaxemf.objectives.objective import Objective, as_objective
-from jaxemf.serving.from_params import factors
-from jaxemf.serving.scorer import Scorer
+from jaxemf.serving.scorers.build import factors
+from jaxemf.serving.scorers.scorer import Scorer
 from jaxemf.serving.trained import Trained
 from jaxemf.solvers.contract import Cell, Plan
 from jaxemf.solvers.newton import Newton

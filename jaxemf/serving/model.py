@@ -16,10 +16,10 @@ from jaxemf.data.dataset import Dataset
 from jaxemf.data.ids import parse_ids, rows_of
 from jaxemf.errors import DataError, SettingError, UnknownIdError, check_count, check_names
 from jaxemf.graphs import GraphSet
-from jaxemf.serving import fallback
 from jaxemf.serving.audience import Audience, Options
 from jaxemf.serving.histories import read_histories
-from jaxemf.serving.scorer import Factors
+from jaxemf.serving.scorers import fallback
+from jaxemf.serving.scorers.scorer import Factors
 from jaxemf.serving.similar import Likeness
 from jaxemf.serving.trained import Trained
 
@@ -209,7 +209,7 @@ class Model:
 
         Under `jax.distributed`, only process 0 writes.
         """
-        from jaxemf.serving.storage import save
+        from jaxemf.serving.saving.storage import save
 
         save(self, path)
 

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
-from jaxemf.serving.scorer import Factors, Scorer
+from jaxemf.serving.scorers.scorer import Factors, Scorer
 
 
 class Likeness:

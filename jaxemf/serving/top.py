@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxemf import limits, runtime
-from jaxemf.serving.scorer import Scorer
+from jaxemf.serving.scorers.scorer import Scorer
 
 _GROUP = 32  # columns whose maximum is taken first
 _SPREAD = 50  # the dial's unit is the gap between a user's best score and the one at this place

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from jaxemf.objectives.arrays import Params
-    from jaxemf.serving.scorer import Scorer
+    from jaxemf.serving.scorers.scorer import Scorer
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

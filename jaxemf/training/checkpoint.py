@@ -13,7 +13,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxemf.errors import SettingError
-from jaxemf.serving import archive
+from jaxemf.serving.saving import archive
 from jaxemf.solvers import ring
 
 

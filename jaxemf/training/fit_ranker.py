@@ -16,8 +16,8 @@ from jaxemf.objectives.profiles import descriptions
 from jaxemf.objectives.spectrum import Spectrum, spectrum
 from jaxemf.objectives.tuned import SCORING, noise_level, ranking
 from jaxemf.serving import top
-from jaxemf.serving.neighborhood import neighborhood
-from jaxemf.serving.scorer import Scorer
+from jaxemf.serving.scorers.neighborhood import neighborhood
+from jaxemf.serving.scorers.scorer import Scorer
 from jaxemf.serving.trained import Trained
 from jaxemf.solvers.spectral import shrink
 from jaxemf.training.climb import Climb, Settings

@@ -9,8 +9,8 @@ import numpy as np
 from jaxemf import limits
 from jaxemf.data.dataset import Dataset
 from jaxemf.objectives.tuned import CORRECTION, rating
-from jaxemf.serving.corrected import corrected
 from jaxemf.serving.model import Model
+from jaxemf.serving.scorers.corrected import corrected
 from jaxemf.serving.trained import Trained
 from jaxemf.training.climb import Climb, Settings
 from jaxemf.training.train import train

@@ -23,9 +23,8 @@ from jaxemf.objectives.arrays import Arrays, Params
 from jaxemf.objectives.objective import Objective
 from jaxemf.objectives.start import clear_unrated, summarize
 from jaxemf.runtime import kernel
-from jaxemf.serving.from_params import factors
 from jaxemf.serving.model import Model
-from jaxemf.serving.refine import refine
+from jaxemf.serving.scorers.build import factors, refine
 from jaxemf.serving.trained import Trained
 from jaxemf.solvers import ring
 from jaxemf.solvers.optimize import Stage

@@ -8,7 +8,7 @@ import pandas as pd
 
 from jaxemf import Dataset, Model, Params
 from jaxemf.graphs import GraphSet
-from jaxemf.serving.scorer import Factors
+from jaxemf.serving.scorers.scorer import Factors
 from jaxemf.serving.trained import Trained
 
 ROOT = Path(__file__).parents[2]

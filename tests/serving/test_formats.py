@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxemf
-from jaxemf.serving.archive import VERSION
+from jaxemf.serving.saving.archive import VERSION
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 

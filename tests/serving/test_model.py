@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from jaxemf import Model, datasets
 from jaxemf.errors import DataError, SettingError, UnknownIdError
 from jaxemf.graphs import GraphSet
-from jaxemf.serving.scorer import Scorer
+from jaxemf.serving.scorers.scorer import Scorer
 from tests.serving.models import made_up, small, trained, with_cold
 
 DATA = with_cold(datasets.generate(users=40, items=60, ratings=700))

@@ -22,7 +22,7 @@ from jaxemf import Model, datasets, limits
 from jaxemf.data.ids import as_index
 from jaxemf.errors import LimitError, ModelFileError, SettingError
 from jaxemf.graphs import GraphSet, nearest
-from jaxemf.serving import archive
+from jaxemf.serving.saving import archive
 from tests.serving.models import ROOT, made_up, small, with_cold
 
 MODEL = made_up(with_cold(datasets.generate(users=40, items=60, ratings=700)))
@@ -153,7 +153,7 @@ def test_a_full_disk_leaves_the_earlier_file_and_nothing_else(path, monkeypatch)
 def test_a_kill_while_writing_leaves_the_earlier_file(path):
     before = path.read_bytes()
     done = python(
-        "import signal, sys, numpy; from jaxemf.serving import archive;"
+        "import signal, sys, numpy; from jaxemf.serving.saving import archive;"
         "numpy.lib.format.write_array = lambda *_, **__: signal.raise_signal(signal.SIGKILL);"
         "archive.write(sys.argv[1], 'model', {}, {'a': [1]})",
         path,

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from jaxemf import datasets
 from jaxemf.errors import LimitError, SettingError
 from jaxemf.serving import top
-from jaxemf.serving.scorer import Factors
+from jaxemf.serving.scorers.scorer import Factors
 from tests.serving.models import ROOT, made_up, slow_list, with_cold
 
 DATA = with_cold(datasets.generate(users=40, items=700, ratings=4000))

@@ -14,7 +14,7 @@ from jaxemf.errors import DataError, SettingError
 from jaxemf.objectives.interest import interest
 from jaxemf.objectives.profiles import descriptions, item_profiles, user_profiles
 from jaxemf.objectives.spectrum import spectrum
-from jaxemf.serving.neighborhood import neighborhood
+from jaxemf.serving.scorers.neighborhood import neighborhood
 from jaxemf.training import fit_ranker
 
 DATA, HELD = split.per_user(datasets.generate(users=60, items=50, ratings=1_000), 0.2)

@@ -23,8 +23,8 @@ from jaxemf.graphs.product import unit_rows
 from jaxemf.objectives.arrays import Hyper
 from jaxemf.objectives.interest import interest
 from jaxemf.objectives.profiles import descriptions
-from jaxemf.serving.linked import Linked
-from jaxemf.serving.scorer import Scorer
+from jaxemf.serving.scorers.linked import Linked
+from jaxemf.serving.scorers.scorer import Scorer
 
 _DAMPING = 10
 

@@ -12,12 +12,12 @@ from jaxemf.errors import ModelFileError, SettingError
 from jaxemf.graphs import GraphSet
 from jaxemf.objectives.arrays import Params
 from jaxemf.objectives.interest import Weighting
-from jaxemf.serving import archive
-from jaxemf.serving.corrected import Corrected
-from jaxemf.serving.encoding import Codec
 from jaxemf.serving.model import Model
-from jaxemf.serving.neighborhood import Neighborhood, Weights
-from jaxemf.serving.scorer import Factors
+from jaxemf.serving.saving import archive
+from jaxemf.serving.saving.encoding import Codec
+from jaxemf.serving.scorers.corrected import Corrected
+from jaxemf.serving.scorers.neighborhood import Neighborhood, Weights
+from jaxemf.serving.scorers.scorer import Factors
 from jaxemf.serving.trained import Trained
 
 # All that a file may ask to have built, by its name there.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxemf.data.dataset import Dataset
-from jaxemf.serving.scorer import Factors
+from jaxemf.serving.scorers.scorer import Factors
 
 _DAMPING = 5.0  # a row's mean counts as if it had this many more ratings, all of them average
 

@@ -28,8 +28,8 @@ from jaxemf.objectives.interest import Interest, Weighting, relative_popularity
 from jaxemf.objectives.profiles import descriptions
 from jaxemf.objectives.spectrum import multiply
 from jaxemf.objectives.tuned import noise_level
-from jaxemf.serving.linked import Linked
-from jaxemf.serving.scorer import Scorer
+from jaxemf.serving.scorers.linked import Linked
+from jaxemf.serving.scorers.scorer import Scorer
 
 _SAMPLE, _BEST = 16, 50  # content is weighed on the best scores of a few users
 _FLOOR = 1e-5

@@ -1,12 +1,18 @@
-"""From the parameters that a loss sees to scores on the raw scale."""
+"""From the parameters that a loss sees to a scorer on the raw scale."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from jaxemf.objectives.arrays import Arrays, Params
+from jaxemf.data.dataset import Dataset
+from jaxemf.errors import check_names
+from jaxemf.graphs import GraphSet
+from jaxemf.objectives.arrays import Arrays, Hyper, Params
 from jaxemf.objectives.formula import Formula
-from jaxemf.serving.scorer import Factors
+from jaxemf.objectives.interest import Interest, interest
+from jaxemf.serving.scorers.corrected import Corrected, corrected
+from jaxemf.serving.scorers.neighborhood import Neighborhood, neighborhood
+from jaxemf.serving.scorers.scorer import Factors, Scorer
 
 
 def factors(
@@ -23,6 +29,25 @@ def factors(
         item_offsets += span * params.item_bias
     known = _placed(users, arrays.user_counts), _placed(items, arrays.item_counts)
     return Factors(users * np.float32(span), items, user_offsets, item_offsets, *known)
+
+
+def refine(
+    scoring: str | None,
+    bare: Factors,
+    params: Params,
+    hyper: Hyper,
+    data: Dataset,
+    graphs: GraphSet,
+) -> Scorer:
+    """The scorer of this name over the `bare` factors."""
+    check_names("scoring", filter(None, [scoring]), [Corrected.kind, Neighborhood.kind])
+    if scoring == Corrected.kind:
+        return corrected(data, bare, hyper)
+    if scoring == Neighborhood.kind:
+        graph = graphs.get("interest", interest)
+        if isinstance(graph, Interest):  # a graph of the user's own has no rule for new people
+            return neighborhood(data, graph, params, hyper)
+    return bare
 
 
 def _placed(table: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""The model file: what it holds, how values are spelled, and the zip around them."""

@@ -1,0 +1,1 @@
+"""What turns trained parameters into a score for any user and item."""
