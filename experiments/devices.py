@@ -19,8 +19,7 @@ import pandas as pd
 
 import jaxemf
 from jaxemf import Dataset, Params, datasets, graphs, losses, runtime, split
-from jaxemf.solvers.contract import Cell
-from jaxemf.solvers.optimize import choose_stages, spread
+from jaxemf.solvers.optimize import choose_stages
 from jaxemf.training.job import Job
 
 RANK, EPOCHS = 64, 30
@@ -60,8 +59,8 @@ def _data(path: str | None, ratings: int) -> tuple[Dataset, Dataset]:
 
 def _updates_per_second(job: Job, stages: Any, params: Params) -> float:
     """Of SGD's epochs alone, once the ratings are laid out and the programs compiled."""
-    solver = spread(stages[0], job.arrays, None, runtime.core_count()).solver
-    plan, cell = solver.plan(job.arrays), Cell(stages[0].hyper, RANK)
+    solver = stages[0].solver.spread(job.arrays, None)
+    plan, cell = solver.plan(job.arrays), stages[0].cell(RANK)
     state, _ = jax.block_until_ready(solver.step(plan, solver.init(plan, params, cell), cell, 1.0))
     start = time.perf_counter()
     for epoch in range(EPOCHS):

@@ -27,6 +27,8 @@ _CPU_OPTIONS = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
+# LLVM unrolls the gather of rows this wide even so, unless it is bounds-checked and kept apart.
+UNROLLED_WIDTH = 32 if jax.__version_info__ >= (0, 12) else None
 _worker = threading.local()
 with jax.ensure_compile_time_eval():
     _UNTRACED = get_opaque_trace_state()
@@ -35,6 +37,11 @@ with jax.ensure_compile_time_eval():
 def on_cpu() -> bool:
     """Whether JAX computes on the CPU by default."""
     return jax.default_backend() == "cpu"
+
+
+def tracing() -> bool:
+    """Whether the caller runs under `jit`, `vmap` or `grad`, and so cannot use threads."""
+    return get_opaque_trace_state() != _UNTRACED
 
 
 class Kernel:
@@ -59,13 +66,28 @@ class Kernel:
         return jax.jit(self.pure, **static)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        outermost = get_opaque_trace_state() == _UNTRACED
-        return (self.compiled if outermost else self.nested)(*args, **kwargs)
+        return (self.nested if tracing() else self.compiled)(*args, **kwargs)
 
 
 def kernel(**jit_options: Any) -> Callable[[Callable[..., Any]], Kernel]:
     """Decorate a function as a `Kernel`; takes the keywords of `jax.jit`."""
     return functools.partial(Kernel, **jit_options)
+
+
+def repeat(step: Callable[[T], T], carry: T, times: int) -> T:
+    """Apply `step` so many times: in one loop of the program if traced, and else in Python."""
+    if tracing():
+        return jax.lax.scan(lambda carry, _: (step(carry), None), carry, length=times)[0]
+    return functools.reduce(lambda carry, _: step(carry), range(times), carry)
+
+
+def repeat_while(more: Callable[[T], Any], step: Callable[[T], T], carry: T) -> T:
+    """`repeat`, for as long as `more(carry)`. It cannot be differentiated."""
+    if tracing():
+        return jax.lax.while_loop(more, step, carry)
+    while more(carry):
+        carry = step(carry)
+    return carry
 
 
 def check_mesh(mesh: Any) -> None:

@@ -57,7 +57,8 @@ def expected(params: Params, arrays: Arrays, hyper: Hyper) -> jax.Array:
     """
 
     def predicted(rows: jax.Array, profiles: str) -> jax.Array:
-        return jnp.matmul(arrays.graphs[profiles].T, rows, precision=EXACT)
+        # Not XᵀP itself: XLA would copy X to transpose it.
+        return jnp.matmul(rows.T, arrays.graphs[profiles], precision=EXACT)
 
     return -_weighted_squares(params, hyper, predicted)
 

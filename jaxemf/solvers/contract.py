@@ -22,6 +22,7 @@ class Cell(NamedTuple):
     hyper: Hyper
     rank: Any  # columns from here on stay zero
     learning_rate: Any = None  # None: derived from the loss
+    pace: Any = 0.0  # the share of the run that one epoch is
 
 
 @jax.tree_util.register_dataclass
@@ -33,14 +34,13 @@ class Plan:
         arrays: for table terms. Its layout keeps only the order of the rows.
         sample: a few ratings, at which to measure the pair terms' curvature.
         tiles: in the solver's own arrangement.
-        tally: SGD's loss is summed over some of the tiles, and multiplied by this.
-        route: SGD's static facts about the tiles.
+        schedule, route: SGD's facts about the tiles: the traced ones and the static ones.
     """
 
     arrays: Arrays
     sample: Any
     tiles: Any
-    tally: Any = 1.0
+    schedule: Any = None
     route: Any = dataclasses.field(default=None, metadata={"static": True})
 
 
@@ -50,7 +50,7 @@ class Solver(abc.ABC):
 
     Attributes:
         mesh: devices over which to shard the ratings.
-        threads: how many cores one step may use. Only 1 can be traced.
+        threads: the shares of one step, which run at once. Only 1 can be traced.
     """
 
     formula: Formula
@@ -59,6 +59,15 @@ class Solver(abc.ABC):
     name: ClassVar[str]
     epochs: ClassVar[int]  # by default
     decays: ClassVar[bool] = False  # whether its steps shrink with `remaining`
+
+    def spread(self, arrays: Arrays, mesh: Mesh | None) -> Solver:
+        """This solver, set to use a mesh, or else the cores of a CPU."""
+        threads = self.threads_for(arrays) if mesh is None and runtime.on_cpu() else 1
+        return dataclasses.replace(self, mesh=mesh, threads=threads)
+
+    def threads_for(self, arrays: Arrays) -> int:
+        """Into how many shares to cut a step on these data."""
+        return 1
 
     @abc.abstractmethod
     def plan(self, arrays: Arrays) -> Plan:

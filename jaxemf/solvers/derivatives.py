@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jaxemf import runtime
 from jaxemf.objectives.arrays import Arrays, Hyper, Params
 from jaxemf.objectives.formula import EXACT, Formula, Pair
-from jaxemf.solvers.layout import Tile
+from jaxemf.solvers.tiles import Tile
 
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds"}
 _LEARNED = ("dot", "user_norm_squared", "item_norm_squared", "user_bias", "item_bias")
@@ -103,7 +103,7 @@ def tile_gradients(
     dot = jnp.einsum("ck,cwk->cw", own, other, precision=precision)
     pair = Pair(tile.ratings, dot, mean=mean if biased else 0.0, graphs=tile.graphs, **scalars)
     values, slope = jax.tree.map(
-        lambda value: jnp.where(live(tile), value, 0), slopes(formula, pair, hyper)
+        lambda value: jnp.where(tile.live, value, 0), slopes(formula, pair, hyper)
     )
     along = slope["dot"][..., None]
     if runtime.on_cpu():  # a sum of slabs fuses into one loop
@@ -122,14 +122,15 @@ def tile_gradients(
     )
 
 
-def live(tile: Tile) -> jax.Array:
-    """Which slots of a tile hold a rating."""
-    return jnp.arange(tile.others.shape[1])[None] < tile.sizes[:, None]
-
-
 def gather(tables: Any, index: jax.Array) -> Any:
     """These rows of every table."""
-    return jax.tree.map(lambda table: table.at[index].get(**IN_BOUNDS), tables)
+
+    def rows(table: jax.Array) -> jax.Array:
+        if table.shape[1:] == (runtime.UNROLLED_WIDTH,) and runtime.on_cpu():
+            return jax.lax.optimization_barrier(table.at[index].get(mode="fill", fill_value=0))
+        return table.at[index].get(**IN_BOUNDS)
+
+    return jax.tree.map(rows, tables)
 
 
 def sample(arrays: Arrays, graphs: list[str]) -> Arrays:

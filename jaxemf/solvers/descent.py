@@ -100,14 +100,14 @@ def _init(solver: Optax, plan: Plan, params: Params, cell: Cell) -> State:
 def _step(solver: Optax, plan: Plan, state: State, cell: Cell, remaining: Any) -> Any:
     import optax
 
+    # A line search differentiates the loss itself, and so gets the gradient that the tiles give.
+    value = jax.custom_vjp(lambda at: solver.evaluate(plan, at, cell)[0])
+    value.defvjp(
+        lambda at: solver.evaluate(plan, at, cell), lambda slope, t: (optax.tree.scale(t, slope),)
+    )
     loss, gradient = solver.evaluate(plan, state.params, cell)
     updates, optimizer = optax.with_extra_args_support(solver.transformation()).update(
-        gradient,
-        state.optimizer,
-        state.params,
-        value=loss,
-        grad=gradient,
-        value_fn=lambda at: solver.evaluate(plan, at, cell)[0],  # for line searches
+        gradient, state.optimizer, state.params, value=loss, grad=gradient, value_fn=value
     )
     rate = state.rate * (remaining if solver.decays else 1)
     params = optax.tree.add_scale(state.params, rate, solver.trainable(updates, cell))

@@ -14,7 +14,7 @@ from jaxemf.objectives.arrays import Arrays, Params
 from jaxemf.solvers import derivatives as d
 from jaxemf.solvers import ring
 from jaxemf.solvers.contract import Cell, Plan, Solver
-from jaxemf.solvers.layout import Tile, tiles
+from jaxemf.solvers.tiles import Stack, Tile, stack
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,18 +24,15 @@ class FullBatch(Solver):
     def plan(self, arrays: Arrays) -> Plan:
         if not self.formula.pair_terms:
             return Plan(*self.upload(arrays), None)
-        layout, graphs = arrays.layout, self.formula.pair_graphs
-        every = tiles(arrays, graphs)
-        own, other = (
-            side.rows.astype(np.uint32) for side in layout.orient(layout.users, layout.items)
-        )
-        every = every._replace(owners=own.take(every.owners), others=other.take(every.others))
+        layout, (tiles, count) = arrays.layout, stack(arrays, self.formula.pair_graphs, 1, 0, 0)
+        own, other = (s.rows.astype(np.uint32) for s in layout.orient(layout.users, layout.items))
+        tiles = tiles._replace(owners=own.take(tiles.owners), others=other.take(tiles.others))
+        shares: Any = Stack(tiles, count)
         if self.mesh:
-            spare = -len(every.sizes) % self.mesh.size
-            every = jax.tree.map(
-                lambda table: np.pad(table, [(0, spare)] + [(0, 0)] * (table.ndim - 1)), every
-            )
-        return Plan(*self.upload(arrays), runtime.place(every, self.mesh, split=True))
+            shares = jax.tree.map(lambda *parts: np.stack(parts), *shares.deal(self.mesh.size))
+        elif self.threads > 1:
+            shares = shares.deal(self.threads)
+        return Plan(*self.upload(arrays), runtime.place(shares, self.mesh, split=True))
 
     def evaluate(self, plan: Plan, params: Params, cell: Cell) -> tuple[jax.Array, Params]:
         """The loss and its gradient. Whatever a caller leaves unused is compiled away."""
@@ -57,7 +54,7 @@ class FullBatch(Solver):
             gradient = jax.tree.map(jnp.add, gradient, *pull(d.with_sides(still, *slopes)))
         return value, self.trainable(gradient, cell)
 
-    def _over_tiles(self, tiles: Tile, shared: Any) -> tuple[jax.Array, Any]:
+    def _over_tiles(self, tiles: Stack, shared: Any) -> tuple[jax.Array, Any]:
         sides, arrays, hyper = shared
         layout = arrays.layout
         tables, trim = jax.vjp(lambda s: layout.orient(*jax.tree.map(d.widen, s)), sides)
@@ -71,8 +68,8 @@ class FullBatch(Solver):
             )
             return tuple(map(_scatter, totals, index, slopes)), loss
 
-        totals, losses = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, tables), tiles)
-        return losses.sum(), trim(totals)[0]
+        totals, loss = tiles.fold(add, jax.tree.map(jnp.zeros_like, tables))
+        return loss, trim(totals)[0]
 
 
 def _scatter(totals: d.Side, index: jax.Array, parts: d.Side) -> d.Side:

@@ -59,29 +59,10 @@ class Layout:
         return (items, users) if self.by_item else (users, items)
 
 
-class Tile(NamedTuple):
-    """Chunks of ratings; any leading axes count tiles. Slots from `sizes` on are padding."""
-
-    owners: Any  # [chunks]
-    sizes: Any  # [chunks]
-    others: Any  # [chunks, width]
-    ratings: Any  # [chunks, width]
-    graphs: dict[str, Any]  # each [chunks, width]
-
-
 def block_count(ratings: int, devices: int = 1) -> int:
     """B: more blocks let more cores work, and cost padding. A mesh needs one for each device."""
     blocks = 2 ** sum(ratings >= size for size in (20_000, 400_000, 4_000_000, 40_000_000))
     return blocks if blocks % devices == 0 else devices
-
-
-def partner(group: int, turn: int, groups: int) -> int:
-    """The others' group that owners' `group` works on in this turn.
-
-    With XOR, merging neighboring blocks into groups keeps the order in which each row meets its
-    ratings, so the result is the same for any power of two of threads or devices.
-    """
-    return group ^ turn if groups.bit_count() == 1 else (group + turn) % groups
 
 
 def _deal(counts: np.ndarray, blocks: int) -> Dealt:
@@ -107,23 +88,22 @@ def _cost(counts: np.ndarray, blocks: int, width: int) -> float:
 def lay_out(arrays: Arrays, devices: int = 1) -> Layout:
     """Plan the tiles of host `arrays`, in time and memory that follow the number of ratings."""
     blocks = block_count(len(arrays.ratings), devices)
-    counts = arrays.user_counts, arrays.item_counts
+    counts, rows = (arrays.user_counts, arrays.item_counts), (arrays.users, arrays.items)
     _, by_item, width = min((_cost(counts[s], blocks, w), s, w) for s in (0, 1) for w in _WIDTHS)
     dealt = [_deal(side, blocks) for side in counts]
-    (own, own_rows), (other, other_rows) = [
-        (dealt[side], (arrays.users, arrays.items)[side]) for side in (by_item, 1 - by_item)
-    ]
-    order, bounds = _sort(own, own_rows, other, other_rows, blocks)
+    own, other = by_item, 1 - by_item
+    order, bounds = _sort(dealt[own], rows[own], dealt[other], rows[other], blocks)
 
     chunks = -(-np.diff(bounds) // width).reshape(blocks, -1, blocks)
-    most = int(chunks.sum(1).max())
+    # The chunks of one owners' block, if all were full: a shape that similar data share.
+    full = len(order) // (blocks * width)
     if runtime.on_cpu():
         # A mesh's extra blocks must not crowd a row's ratings into fewer tiles.
-        height = most * blocks * block_count(len(order)) // _LEAST_STEPS
+        height = full * block_count(len(order)) // _LEAST_STEPS
         height = int(np.clip(height, 1, _CACHE_TILE // width))
     else:  # few, large steps
-        height = min(-(-most * blocks // _DEVICE_STEPS), _DEVICE_TILE // width)
-    steps = -(-most // height)
+        height = min(full // _DEVICE_STEPS + 1, _DEVICE_TILE // width)
+    steps = -(-int(chunks.sum(1).max()) // height)
     # A row's chunks go to different tiles, whose order is then shuffled.
     turn = np.random.default_rng(0).permutation(steps)
     places = (turn[None] * height + np.arange(height)[:, None]).ravel()
@@ -144,47 +124,19 @@ def _sort(
     own: Dealt, own_rows: np.ndarray, other: Dealt, other_rows: np.ndarray, blocks: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ratings by owner and then other, and where each (owner, others' block) run begins."""
-    columns = other.positions.take(other_rows)
-    runs = columns // np.int32(len(other.rows) // blocks)
-    runs += (own.positions * blocks).take(own_rows)
-    shape = len(other.rows), len(own.rows) * blocks
-    cells = sp.coo_array((np.arange(len(runs), dtype=np.int32), (columns, runs)), shape=shape)
-    cells.has_canonical_format = True  # pairs are distinct, so two counting sorts suffice
-    by_run = cells.tocsr().tocsc()
-    return by_run.data, by_run.indptr
+    block_of, seat = np.divmod(own.positions, len(own.rows) // blocks)
+    block_of = block_of.astype(np.min_scalar_type(blocks))[own_rows]
 
+    def sort(block: int) -> tuple[np.ndarray, np.ndarray]:
+        ratings = np.flatnonzero(block_of == block)
+        columns = other.positions.take(other_rows.take(ratings))
+        runs = columns // np.int32(len(other.rows) // blocks)
+        runs += (seat * blocks).take(own_rows.take(ratings))
+        shape = len(other.rows), len(own.rows)
+        cells = sp.coo_array((ratings.astype(np.int32), (columns, runs)), shape=shape)
+        cells.has_canonical_format = True  # pairs are distinct, so two counting sorts suffice
+        by_run = cells.tocsr().tocsc()
+        return by_run.data, np.diff(by_run.indptr)
 
-def tiles(
-    arrays: Arrays, graphs: list[str], groups: int = 1, group: int = 0, turn: int = 0
-) -> Tile:
-    """The tiles that one of `groups` workers visits in one turn, indexed within its groups.
-
-    Works on NumPy and on traced arrays alike.
-    """
-    layout: Layout = arrays.layout
-    size = layout.starts.shape[0] // groups
-    rounds = range(size)
-    own = np.array([[group * size + a for a in rounds] for _ in rounds])
-    other = np.array([[partner(a, shift, size) for a in rounds] for shift in rounds])
-    other += partner(group, turn, groups) * size
-
-    def pick(table: Any) -> Any:
-        picked = table[own, other]
-        if runtime.on_cpu():
-            return picked.reshape(-1, table.shape[-1])
-        # The blocks of a round share no row, so an accelerator takes them in one step.
-        return picked.swapaxes(1, 2).reshape(-1, size * table.shape[-1])
-
-    starts = pick(layout.starts)[..., None]
-    slots = layout.order.take(starts + np.arange(layout.width)[None, None], mode="clip")
-    own_side, other_side = layout.orient(layout.users, layout.items)
-    other_rows = layout.orient(arrays.users, arrays.items)[1].take(slots)
-    return Tile(
-        owners=(pick(layout.owners) % (len(own_side.rows) // groups)).astype(np.uint32),
-        sizes=pick(layout.sizes),
-        others=(other_side.positions % (len(other_side.rows) // groups))
-        .astype(np.uint32)
-        .take(other_rows),
-        ratings=arrays.ratings.take(slots),
-        graphs={name: arrays.graphs[name].take(slots) for name in graphs},
-    )
+    orders, lengths = zip(*runtime.parallel(sort, range(blocks)), strict=True)
+    return np.concatenate(orders), np.concatenate([[0], *lengths]).cumsum(dtype=np.int32)

@@ -1,31 +1,30 @@
 """Block Newton: the users, the items and the extras take turns, and the loss never rises.
 
 Each block takes a few steps of preconditioned conjugate gradients on Hessian products from
-autodiff, and then backtracks. There is no step size.
+autodiff, and then backtracks. There is no step size. An epoch is one compiled program, or on large
+data the same code run from Python, so that threads can share each pass over the ratings.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxemf.objectives.arrays import Params
-from jaxemf.objectives.formula import EXACT
+from jaxemf import runtime
+from jaxemf.objectives.arrays import Arrays, Params
 from jaxemf.runtime import kernel
-from jaxemf.solvers import derivatives as d
+from jaxemf.solvers import conjugate
+from jaxemf.solvers.conjugate import BLOCKS, Block, Names, pick
 from jaxemf.solvers.contract import Cell, Plan
 from jaxemf.solvers.full_batch import FullBatch
 
-Block = dict[str, Any]  # some fields of Params
-_BLOCKS: tuple[tuple[str, ...], ...] = (("users", "user_bias"), ("items", "item_bias"), ("extras",))
 _CG_STEPS = 3
 _HALVINGS = 12
-_FLAT = 1e-4  # of the expected curvature; with less, a step would only magnify rounding errors
-_LARGEST_GRAM = 1024  # past this rank, diagonalizing costs more than it saves
+_SHARED_FROM = 400_000  # ratings; with fewer, compiling more programs costs more than threads gain
+_RATINGS_PER_ROW = 8  # in a share; each fills tables of its own, which must then be added up
 
 
 class State(NamedTuple):
@@ -40,158 +39,103 @@ class Newton(FullBatch):
     name: ClassVar[str] = "newton"
     epochs: ClassVar[int] = 15
 
+    def threads_for(self, arrays: Arrays) -> int:
+        # Not by the cores, since the shares set the order in which rounding errors add up.
+        if not self.formula.pair_terms or len(arrays.ratings) < _SHARED_FROM:
+            return 1
+        rows = max(len(arrays.user_counts), len(arrays.item_counts))
+        most = max(1, len(arrays.ratings) // (rows * _RATINGS_PER_ROW))
+        return min(len(arrays.layout.starts), 2 ** (most.bit_length() - 1))
+
     def init(self, plan: Plan, params: Params, cell: Cell) -> State:
-        return _init(self, plan, params, cell)
+        params = runtime.place(params, self.mesh)
+        return State(params, self.measure(plan, params, cell))
 
     def step(self, plan: Plan, state: State, cell: Cell, remaining: Any) -> tuple[State, Any]:
-        state = _sweep(self, plan, state, cell)
+        state = (_sweep if self.threads == 1 else _sweep.pure)(self, plan, state, cell)
         return state, state.loss
 
     def params(self, plan: Plan, state: State) -> Params:
         return state.params
 
+    def measure(
+        self, plan: Plan, params: Params, cell: Cell, names: Names = (), direction: Any = None
+    ) -> Any:
+        """The loss; or its gradient for the tables `names`; or their Hessian times `direction`."""
+        if self.threads == 1:
+            return _measure(self, names, plan, params, cell, direction)
 
-@kernel(static_argnums=0)
-def _init(solver: Newton, plan: Plan, params: Params, cell: Cell) -> State:
-    return State(params, solver.evaluate(plan, params, cell)[0])
+        def share(terms: Any, tiles: Any) -> Any:
+            solver = Newton(dataclasses.replace(self.formula, terms=terms))
+            own = dataclasses.replace(plan, tiles=tiles)
+            return jax.block_until_ready(_measure(solver, names, own, params, cell, direction))
+
+        terms = [self.formula.table_terms, *[self.formula.pair_terms] * self.threads]
+        return _total(runtime.parallel(share, terms, [None, *plan.tiles]))
+
+
+@kernel(static_argnums=(0, 1))
+def _measure(
+    solver: Newton, names: Names, plan: Plan, params: Params, cell: Cell, direction: Block | None
+) -> Any:
+    def at(block: Block) -> Any:
+        loss, gradient = solver.evaluate(plan, params.replace(**block), cell)
+        return pick(gradient, names) if names else loss
+
+    start = pick(params, names)
+    return at(start) if direction is None else jax.jvp(at, (start,), (direction,))[1]
+
+
+@kernel()
+def _total(shares: list[Any]) -> Any:
+    return jax.tree.map(lambda *parts: sum(parts[1:], parts[0]), *shares)
 
 
 @kernel(static_argnums=0)
 def _sweep(solver: Newton, plan: Plan, state: State, cell: Cell) -> State:
-    for block in _BLOCKS:
-        names = [
-            name
-            for name in block
-            if name not in solver.formula.frozen and jax.tree.leaves(getattr(state.params, name))
-        ]
-        if names:
-            state = _step_block(solver, plan, state, cell, names)
+    for block in BLOCKS:
+        present = (name for name in block if jax.tree.leaves(getattr(state.params, name)))
+        if names := tuple(name for name in present if name not in solver.formula.frozen):
+            way = _newton_step(solver, names, plan, state.params, cell)
+            state = _backtrack(solver, plan, state, cell, way)
     return state
 
 
-def _pick(params: Params, names: list[str]) -> Block:
-    return {name: getattr(params, name) for name in names}
-
-
-def _step_block(solver: Newton, plan: Plan, state: State, cell: Cell, names: list[str]) -> State:
-    params, start = state.params, _pick(state.params, names)
-
-    def gradient(block: Block) -> Block:
-        return _pick(solver.evaluate(plan, params.replace(**block), cell)[1], names)
-
+def _newton_step(solver: Newton, names: Names, plan: Plan, params: Params, cell: Cell) -> Block:
     by_row = "extras" not in names and all(t.separable for t in solver.formula.table_terms)
-    way = _conjugate_gradients(
-        lambda direction: jax.jvp(gradient, (start,), (direction,))[1],
-        _preconditioner(solver, plan, params, cell, names),
-        jax.tree.map(jnp.negative, gradient(start)),
-        by_row,
-    )
+    gradient = solver.measure(plan, params, cell, names)
+    ease, search = conjugate.begin(solver, names, by_row, plan, params, cell, gradient)
+
+    def advance(search: conjugate.Search) -> conjugate.Search:
+        bent = solver.measure(plan, params, cell, names, search.direction)
+        return conjugate.advance(by_row, ease, search, bent)
+
+    return runtime.repeat(advance, search, _CG_STEPS).way
+
+
+@kernel()
+def _moved(block: Block, way: Block, length: Any) -> Block:
+    return jax.tree.map(lambda x, dx: jnp.where(length > 0, x + length * dx, x), block, way)
+
+
+def _backtrack(solver: Newton, plan: Plan, state: State, cell: Cell, way: Block) -> State:
+    """Go the whole `way`, or half, or a quarter: the first at which the loss is no higher."""
 
     def moved(params: Params, way: Block, length: Any) -> Params:
-        ahead = jax.tree.map(
-            lambda x, dx: jnp.where(length > 0, x + length * dx, x), _pick(params, names), way
-        )
-        return params.replace(**ahead)
+        return params.replace(**_moved(pick(params, tuple(way)), way, length))
 
     # The search only picks a number, so it need not be differentiable.
-    fixed_plan, fixed, fixed_way, fixed_cell = jax.lax.stop_gradient((plan, state, way, cell))
+    hold = jax.lax.stop_gradient if runtime.tracing() else lambda values: values
+    fixed_plan, fixed, fixed_way, fixed_cell = hold((plan, state, way, cell))
 
     def halve(search: tuple[Any, Any]) -> tuple[Any, Any]:
-        length = search[0] / 2
-        ahead = moved(fixed.params, fixed_way, length)
-        return length, solver.evaluate(fixed_plan, ahead, fixed_cell)[0]
+        ahead = moved(fixed.params, fixed_way, search[0] / 2)
+        return search[0] / 2, solver.measure(fixed_plan, ahead, fixed_cell)
 
-    length, loss = jax.lax.while_loop(
+    length, loss = runtime.repeat_while(
         lambda search: ~(search[1] <= fixed.loss) & (search[0] > 2.0**-_HALVINGS),
         halve,
         (jnp.full_like(fixed.loss, 2), jnp.full_like(fixed.loss, jnp.nan)),
     )
     better = loss <= fixed.loss
-    return State(moved(params, way, better * length), jnp.where(better, loss, fixed.loss))
-
-
-def _conjugate_gradients(
-    bend: Callable[[Block], Block], ease: Callable[[Block], Block], target: Block, by_row: bool
-) -> Block:
-    """Roughly solve bend(way) = target: one system per row if `by_row`, else one in all."""
-
-    def inner(left: Block, right: Block) -> Any:
-        reduce = d.row_sums if by_row else jnp.sum
-        return sum(
-            reduce(part) for part in jax.tree.leaves(jax.tree.map(jnp.multiply, left, right))
-        )
-
-    def add(base: Block, scale: jax.Array, other: Block) -> Block:
-        return jax.tree.map(lambda x, y: x + d.per_row(scale, y) * y, base, other)
-
-    def iterate(carry: Any, first: jax.Array) -> tuple[Any, None]:
-        way, residual, direction, size = carry
-        eased = ease(residual)
-        new_size = inner(residual, eased)
-        direction = add(eased, d.divide(new_size, size), direction)
-        bent = bend(direction)
-        curvature = inner(direction, bent)
-        # Where the loss is flat or curves down, fall back on the preconditioned gradient.
-        bends = curvature > _FLAT * new_size
-        length = jnp.where(bends, d.divide(new_size, curvature), first)
-        residual = add(residual, jnp.where(bends, -length, 0), bent)
-        return (add(way, length, direction), residual, direction, new_size), None
-
-    zero = jax.tree.map(jnp.zeros_like, target)
-    start = zero, target, zero, inner(zero, zero)
-    return jax.lax.scan(iterate, start, jnp.arange(_CG_STEPS) == 0)[0][0]
-
-
-def _preconditioner(
-    solver: Newton, plan: Plan, params: Params, cell: Cell, names: list[str]
-) -> Callable[[Block], Block]:
-    """Invert each row's likely Hessian: count × (Gram + ridge) + the table terms' diagonal."""
-    formula, arrays = solver.formula, plan.arrays
-
-    def table_gradient(block: Block) -> Block:
-        return _pick(
-            jax.grad(formula.on_tables)(params.replace(**block), arrays, cell.hyper), names
-        )
-
-    def diagonal(probe: jax.Array, bent: jax.Array) -> jax.Array:
-        estimate = jnp.abs(d.divide(d.row_sums(probe * bent), d.row_sums(probe * probe)))
-        return d.per_row(estimate, probe)
-
-    probe = jax.tree.map(jnp.sign, _pick(solver.probe(params, cell), names))
-    scale = jax.tree.map(
-        diagonal, probe, jax.jvp(table_gradient, (_pick(params, names),), (probe,))[1]
-    )
-    side, basis = int(names[0].startswith("item")), None
-    factors, bias = _BLOCKS[side]
-    if plan.sample is not None and "extras" not in names:
-        pair = formula.pairs(params, plan.sample)
-        fit, ridge = (part.mean() for part in d.curvature(formula, pair, cell.hyper))
-        counts = (arrays.user_counts, arrays.item_counts)[side]
-        if bias in names:
-            scale[bias] += counts * fit + cell.hyper["bias_ridge"]
-        if factors in names:
-            spectrum, basis = _gram(d.partners(formula, params, plan.sample)[side])
-            scale[factors] += counts[:, None] * (fit * spectrum + ridge)[None]
-    # A row that nothing bends still needs some scale.
-    scale = jax.tree.map(lambda s: jnp.where(s > 0, s, 1), scale)
-
-    def ease(residual: Block) -> Block:
-        eased = jax.tree.map(jnp.divide, residual, scale)
-        if basis is not None:
-            turned = jnp.matmul(residual[factors], basis, precision=EXACT) / scale[factors]
-            live = (jnp.arange(len(basis)) < cell.rank)[None]
-            eased[factors] = jnp.matmul(turned, basis.T, precision=EXACT) * live
-        return eased
-
-    return ease
-
-
-def _gram(vectors: jax.Array) -> tuple[jax.Array, jax.Array | None]:
-    """The eigenvalues and eigenvectors of the mean outer product, or only its diagonal."""
-    vectors = jax.lax.stop_gradient(vectors)  # eigh has no derivative at repeated eigenvalues
-    if vectors.shape[1] > _LARGEST_GRAM:
-        return (vectors**2).mean(0), None
-    spectrum, basis = jnp.linalg.eigh(
-        jnp.matmul(vectors.T, vectors, precision=EXACT) / len(vectors)
-    )
-    return jnp.maximum(spectrum, 1e-6 * spectrum.max()), basis
+    return State(moved(state.params, way, better * length), jnp.where(better, loss, fixed.loss))

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxemf import runtime
 from jaxemf.errors import SettingError, check_count, check_names
 from jaxemf.objectives.arrays import Arrays, Hyper, Params
 from jaxemf.objectives.objective import Loss, Objective, as_objective, check_shapes
@@ -33,6 +31,10 @@ class Stage(NamedTuple):
     epochs: int
     hyper: dict[str, Any]
     learning_rate: Any
+
+    def cell(self, rank: Any) -> Cell:
+        """The numbers that its solver is given."""
+        return Cell(self.hyper, rank, self.learning_rate, 1 / max(self.epochs, 1))
 
 
 def choose_stages(
@@ -129,18 +131,8 @@ def optimize(
         check_shapes(params, own)
         if stage.solver.formula.pair_terms and own.layout is None:
             raise SettingError(f"these arrays were not prepared for {objective.name}. Do so first.")
-        cell = Cell(
-            stage.hyper, params.users.shape[1] if rank is None else rank, stage.learning_rate
-        )
-        remaining = 1 - jnp.arange(stage.epochs) / max(stage.epochs, 1)
+        cell = stage.cell(params.users.shape[1] if rank is None else rank)
+        remaining = 1 - jnp.arange(stage.epochs) * cell.pace
         summary = summarize(stage.objective, arrays) if index else None
         params = _run(stage.solver, summary, own, params, cell, remaining)
     return params
-
-
-def spread(stage: Stage, arrays: Arrays, mesh: Any, cores: int) -> Stage:
-    """`stage`, with its solver set to use a mesh, or as many CPU `cores` as the blocks allow."""
-    threads = 1
-    if mesh is None and runtime.on_cpu() and isinstance(stage.solver, SGD):
-        threads = min(len(arrays.layout.starts), 2 ** (cores.bit_length() - 1))
-    return stage._replace(solver=dataclasses.replace(stage.solver, mesh=mesh, threads=threads))

@@ -14,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxemf import runtime
 from jaxemf.errors import SettingError
 from jaxemf.objectives.arrays import Arrays
-from jaxemf.solvers.layout import Tile, partner, tiles
+from jaxemf.solvers.tiles import Stack, partner, stack
 
 AXIS = "blocks"
 SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
@@ -50,12 +50,12 @@ def require_same(mesh: Mesh | None, what: str, remedy: str, values: Any) -> None
         raise SettingError(f"the processes of the mesh have different {what}. {remedy}.")
 
 
-def shard_tiles(arrays: Arrays, graphs: list[str], mesh: Mesh) -> Tile:
+def shard_tiles(arrays: Arrays, graphs: list[str], mesh: Mesh) -> Stack:
     """Tiles indexed [device, turn]. A process builds only those of its own devices."""
     shares = []
     for group, device in enumerate(mesh.devices):
         if device.process_index == jax.process_index():
-            turns = [tiles(arrays, graphs, mesh.size, group, turn) for turn in range(mesh.size)]
+            turns = [stack(arrays, graphs, mesh.size, group, turn) for turn in range(mesh.size)]
             stacked = jax.tree.map(lambda *parts: np.stack(parts)[None], *turns)
             shares.append(jax.device_put(stacked, device))
 
@@ -83,7 +83,7 @@ def replicate(tables: Any, mesh: Mesh | None) -> Any:
     return jax.lax.with_sharding_constraint(tables, NamedSharding(mesh, WHOLE)) if mesh else tables
 
 
-def rotate(visit: Callable[..., Any], mesh: Mesh, rows: Any, tiles: Tile, shared: Any) -> Any:
+def rotate(visit: Callable[..., Any], mesh: Mesh, rows: Any, tiles: Stack, shared: Any) -> Any:
     """One epoch: each device does `visit(rows, tiles, shared)` with each group of others."""
     devices = range(mesh.size)
 
@@ -97,8 +97,8 @@ def rotate(visit: Callable[..., Any], mesh: Mesh, rows: Any, tiles: Tile, shared
     hand_on = [functools.partial(jax.lax.ppermute, axis_name=AXIS, perm=way) for way in routes]
     ways = np.array([routes.index(way) for way in by_turn], np.int32)
 
-    def on_device(rows: Any, tiles: Tile, shared: Any) -> Any:
-        def turn(rows: Any, work: tuple[Tile, Any]) -> Any:
+    def on_device(rows: Any, tiles: Stack, shared: Any) -> Any:
+        def turn(rows: Any, work: tuple[Stack, Any]) -> Any:
             (owners, others), loss = visit(rows, work[0], shared)
             return (owners, jax.lax.switch(work[1], hand_on, others)), loss
 
@@ -109,11 +109,11 @@ def rotate(visit: Callable[..., Any], mesh: Mesh, rows: Any, tiles: Tile, shared
     return jax.shard_map(on_device, mesh=mesh, check_vma=False, **specs)(rows, tiles, shared)
 
 
-def total(work: Callable[..., Any], mesh: Mesh, tiles: Tile, shared: Any) -> Any:
+def total(work: Callable[..., Any], mesh: Mesh, tiles: Stack, shared: Any) -> Any:
     """The sum of `work(tiles, shared)` over the devices, each with its share of the tiles."""
 
-    def on_device(tiles: Tile, shared: Any) -> Any:
-        return jax.lax.psum(work(tiles, shared), AXIS)
+    def on_device(tiles: Stack, shared: Any) -> Any:
+        return jax.lax.psum(work(jax.tree.map(lambda t: t[0], tiles), shared), AXIS)
 
     return jax.shard_map(
         on_device, mesh=mesh, in_specs=(SPLIT, WHOLE), out_specs=WHOLE, check_vma=False

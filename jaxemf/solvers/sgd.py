@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxemf import runtime
 from jaxemf.objectives.arrays import Arrays, Params
@@ -22,7 +23,7 @@ from jaxemf.solvers import bounds, ring
 from jaxemf.solvers import derivatives as d
 from jaxemf.solvers.contract import Cell, Plan, Solver
 from jaxemf.solvers.derivatives import Side
-from jaxemf.solvers.layout import Tile, partner, tiles
+from jaxemf.solvers.tiles import Stack, Tile, partner, stack
 
 _SLOWING = 0.001  # a row with 1 / this many ratings takes steps √2 times smaller
 _RARE = 20  # an item with this many ratings takes half steps
@@ -36,9 +37,16 @@ class Route(NamedTuple):
     """What a pass is compiled for."""
 
     by_item: bool
-    blocks: int
-    steps: int  # tiles in a block
-    every: int  # the loss is summed on one tile in so many
+    sampled: bool  # whether the loss is summed on only some tiles
+
+
+class Schedule(NamedTuple):
+    """What may differ between data that share a program."""
+
+    blocks: Any
+    steps: Any  # tiles in a block
+    every: Any  # the loss is summed on one tile in so many
+    tally: Any  # and multiplied by this
 
 
 class Rows(NamedTuple):
@@ -65,11 +73,14 @@ class SGD(Solver):
     epochs: ClassVar[int] = 30
     decays: ClassVar[bool] = True
 
+    def threads_for(self, arrays: Arrays) -> int:
+        return min(len(arrays.layout.starts), 2 ** (runtime.core_count().bit_length() - 1))
+
     def plan(self, arrays: Arrays) -> Plan:
         graphs, turns = self.formula.pair_graphs, range(self.threads)
 
-        def arrange(group: int) -> list[Tile]:
-            return [jax.device_put(tiles(arrays, graphs, self.threads, group, t)) for t in turns]
+        def arrange(group: int) -> list[Stack]:
+            return [jax.device_put(stack(arrays, graphs, self.threads, group, t)) for t in turns]
 
         arranged = (
             ring.shard_tiles(arrays, graphs, self.mesh)
@@ -79,17 +90,18 @@ class SGD(Solver):
         sizes = arrays.layout.sizes
         # An accelerator would have to ask the host about each tile.
         every = max(1, len(arrays.ratings) // _TALLIED) if runtime.on_cpu() else 1
-        route = Route(arrays.layout.by_item, len(sizes), sizes.shape[2], every)
         tally = len(arrays.ratings) / sizes[:, :, ::every].sum().astype(arrays.ratings.dtype)
-        return Plan(*self.upload(arrays), arranged, tally, route)
+        schedule = Schedule(*np.array([len(sizes), sizes.shape[2], every], np.int32), tally)
+        route = Route(arrays.layout.by_item, every > 1)
+        return Plan(*self.upload(arrays), arranged, schedule, route)
 
     def init(self, plan: Plan, params: Params, cell: Cell) -> State:
         return _init(self, dataclasses.replace(plan, tiles=None), params, cell)
 
     def step(self, plan: Plan, state: State, cell: Cell, remaining: Any) -> tuple[State, Any]:
         graphs = plan.arrays.graphs if self.formula.transform else {}
-        decay, route = remaining if self.decays else 1.0, plan.route
-        shared = cell.hyper, plan.arrays.mean, graphs, decay, plan.tally
+        decay, route = (remaining, cell.pace) if self.decays else (1.0, 0.0), plan.route
+        shared = cell.hyper, plan.arrays.mean, graphs, decay, plan.schedule
         if self.mesh:
             rows, loss = _around_ring(self, route, state.groups[0], plan.tiles, shared)
             state = state._replace(groups=(rows,))
@@ -150,7 +162,7 @@ def _step_sizes(solver: SGD, plan: Plan, params: Params, cell: Cell) -> Sequence
 
     def side(counts: jax.Array, factors: str, bias: str) -> Side:
         # A row that fills a tile would take many steps from one stale gradient.
-        visits = plan.route.blocks * plan.route.steps
+        visits = plan.schedule.blocks * plan.schedule.steps
         step = rate * jnp.minimum(1, _CROWD * visits / jnp.maximum(counts, 1))
         bias_step = step
         if solver.decays:
@@ -236,36 +248,37 @@ def _update(rows: Rows, index: Any, times: Any, values: Side, gradient: Side, de
 
 @kernel(static_argnums=(0, 1), donate_argnums=2)
 def _visit(
-    solver: SGD, route: Route, rows: Any, tiles: Tile, shared: Any
+    solver: SGD, route: Route, rows: Any, tiles: Stack, shared: Any
 ) -> tuple[tuple[Rows, Rows], jax.Array]:
     """One pass over tiles whose rows all lie in this group of owners and this group of others."""
-    (hyper, mean, graphs, decay, tally), by_item = shared, route.by_item
+    (hyper, mean, graphs, (remaining, pace), schedule), by_item = shared, route.by_item
+    tick = pace / (schedule.blocks * schedule.steps)
 
     def scored(values: tuple[Side, Side]) -> tuple[Side, Side]:
         users = values[by_item]
         users = users._replace(factors=solver.formula.user_vectors(users.factors, graphs))
         return (values[0], users) if by_item else (users, values[1])
 
-    def step(rows: tuple[Rows, Rows], stop: tuple[Tile, Any]) -> tuple[Any, jax.Array]:
-        (own, other), (tile, tallied) = rows, stop
+    def step(rows: tuple[Rows, Rows], tile: Tile) -> tuple[Any, jax.Array]:
+        (own, other), decay = rows, remaining - tick * tile.clock
         values = d.gather(own.values, tile.owners), d.gather(other.values, tile.others)
         vectors, pull = jax.vjp(scored, values)
         counts = own.counts, other.counts
         at = solver.formula, hyper, tile, vectors, counts, mean, by_item
         loss, slopes = d.tile_gradients(*at)
-        if route.every > 1:  # the loss above is then compiled away
+        if route.sampled:  # the loss above is then compiled away
+            tallied = jax.lax.rem(jax.lax.rem(tile.clock, schedule.steps), schedule.every) == 0
             nothing = jnp.zeros_like(loss)
             loss = jax.lax.cond(tallied, lambda: d.tile_gradients(*at)[0], lambda: nothing)
         (slopes,) = pull(slopes)
         own = _update(own, tile.owners, tile.sizes, values[0], slopes[0], decay)
-        return (own, _update(other, tile.others, d.live(tile), values[1], slopes[1], decay)), loss
+        return (own, _update(other, tile.others, tile.live, values[1], slopes[1], decay)), loss
 
-    tallied = jnp.arange(len(tiles.sizes)) % route.steps % route.every == 0
-    rows, losses = jax.lax.scan(step, rows, (tiles, tallied))
-    return rows, tally * losses.sum()
+    rows, loss = tiles.fold(step, rows)
+    return rows, schedule.tally * loss
 
 
 @kernel(static_argnums=(0, 1), donate_argnums=2)
-def _around_ring(solver: SGD, route: Route, rows: Any, tiles: Tile, shared: Any) -> Any:
+def _around_ring(solver: SGD, route: Route, rows: Any, tiles: Stack, shared: Any) -> Any:
     assert solver.mesh is not None
     return ring.rotate(lambda *args: _visit(solver, route, *args), solver.mesh, rows, tiles, shared)

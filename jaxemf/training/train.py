@@ -23,8 +23,8 @@ from jaxemf.objectives.start import choose_rank, initialize
 from jaxemf.runtime import kernel
 from jaxemf.serving.model import Model
 from jaxemf.solvers import ring
-from jaxemf.solvers.contract import Cell, Solver
-from jaxemf.solvers.optimize import Stage, choose_stages, spread
+from jaxemf.solvers.contract import Solver
+from jaxemf.solvers.optimize import Stage, choose_stages
 from jaxemf.solvers.prepare import choose_graphs
 from jaxemf.training.checkpoint import Checkpoint
 from jaxemf.training.job import Job, check_hyper, check_number, progress_bar
@@ -169,9 +169,9 @@ class _Run:
 
     def _stage(self, stage: Stage, params: Params, saved: Any, bar: Any) -> Params:
         notes, arrays = self.notes, stage.objective.own_arrays(self.job.arrays)
-        solver = spread(stage, arrays, self.job.mesh, runtime.core_count()).solver
+        solver = stage.solver.spread(arrays, self.job.mesh)
         plan = solver.plan(arrays)
-        cell = Cell(stage.hyper, params.users.shape[1], stage.learning_rate)
+        cell = stage.cell(params.users.shape[1])
         state = solver.init(plan, params, cell)
         validated = self.validation is not None and notes.stage == len(self.stages) - 1
         if saved:

@@ -18,7 +18,7 @@ from jaxemf.objectives.start import initialize
 from jaxemf.serving.model import Model
 from jaxemf.solvers import ring
 from jaxemf.solvers.batch import Batch
-from jaxemf.solvers.contract import Cell, Plan
+from jaxemf.solvers.contract import Plan
 from jaxemf.solvers.optimize import Stage
 from jaxemf.training.job import Job
 
@@ -129,9 +129,7 @@ class Runner:
         for index in range(last if paused else 0, last + 1):
             stage = first.stages[index]
             batch, plan = Batch(stage.solver, self.mesh), self.plans[job, stage.solver]
-            cells = _stack(
-                [Cell(t.stages[index].hyper, t.rank, t.stages[index].learning_rate) for t in filled]
-            )
+            cells = _stack([t.stages[index].cell(t.rank) for t in filled])
             if paused is None:
                 each = [job.enter(stage, params) for params in each] if index else each
             begin, state = paused or (0, batch.init(plan, _stack(each), cells))

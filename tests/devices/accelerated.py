@@ -4,6 +4,7 @@ import importlib
 import json
 import pkgutil
 import tempfile
+from dataclasses import replace
 from unittest import mock
 
 import jax
@@ -13,7 +14,7 @@ from jax.sharding import Mesh
 import jaxemf
 from jaxemf import graphs, losses, runtime
 from jaxemf.graphs import neighbors
-from jaxemf.solvers import sgd
+from jaxemf.solvers import newton, sgd
 from tests.devices import work
 from tests.serving.models import made_up
 
@@ -63,6 +64,8 @@ def use_every_feature(mesh):
         for _ in ("write", "resume"):
             model = work.train("table terms", mesh, epochs=1, checkpoint=f"{folder}/run")
     work.train("newton", mesh, epochs=1)
+    with mock.patch.object(newton.Newton, "spread", lambda own, *_: replace(own, threads=2)):
+        work.train("newton", None, epochs=1)
     jaxemf.train(plain, data, init=model.params, mesh=mesh, **brief)
     jaxemf.train(plain, data, **brief)
     jaxemf.sweep(losses.mf, data, {"beta": [0.01, 0.02, 0.04, 0.08]}, mesh=mesh, **brief)

@@ -4,7 +4,7 @@ import pytest
 
 import jaxemf
 from jaxemf import datasets, losses, runtime
-from jaxemf.solvers import layout
+from jaxemf.solvers import layout, tiles
 from tests.training.common import dataset
 
 
@@ -13,8 +13,9 @@ def visited(arrays, groups):
     plan, cells, touched = arrays.layout, [], {}
     own, other = plan.orient(plan.users, plan.items)
     for group, turn in np.ndindex(groups, groups):
-        tile = layout.tiles(arrays, [], groups, group, turn)
-        far = layout.partner(group, turn, groups)
+        stack = tiles.stack(arrays, [], groups, group, turn)
+        tile = jax.tree.map(lambda table, count=stack.count: table[:count], stack.tiles)
+        far = tiles.partner(group, turn, groups)
         live = np.arange(plan.width) < tile.sizes[..., None]
         owners = np.broadcast_to(tile.owners[..., None], live.shape)[live]
         owners = own.rows[owners + group * len(own.rows) // groups]

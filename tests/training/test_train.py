@@ -12,6 +12,7 @@ import jaxemf
 from jaxemf import Dataset, datasets, losses, runtime, split
 from jaxemf.errors import DataError, DivergenceError, LimitError, SettingError
 from jaxemf.solvers import layout, sgd
+from jaxemf.solvers.newton import Newton
 from jaxemf.training.checkpoint import Checkpoint
 from tests.training.common import assert_same, compilations, dataset, parts, rmse
 
@@ -261,3 +262,24 @@ def test_defaults_converge_on_real_data(name, path, real_data):
     loss = jaxemf.train(losses.emf_user, train).history["loss"].to_numpy()
     assert loss[-1] < loss[0]
     assert abs(loss[-1] / loss[-2] - 1) < 0.01
+
+
+@pytest.mark.parametrize("loss", [losses.etimf, losses.tag_transfer], ids=lambda loss: loss.name)
+def test_newton_on_threads_reaches_what_one_program_does(loss, monkeypatch):
+    whole = jaxemf.train(loss, parts()[0], epochs=2, biases=True)
+    monkeypatch.setattr(Newton, "threads_for", lambda *_: 3)
+    shared = jaxemf.train(loss, parts()[0], epochs=2, biases=True)
+    np.testing.assert_allclose(shared.history["loss"], whole.history["loss"], rtol=1e-4)
+    np.testing.assert_allclose(shared.params.items, whole.params.items, atol=1e-3)
+
+
+@pytest.mark.parametrize("solver", ["sgd", "newton"])
+def test_another_split_of_the_same_data_compiles_nothing(solver):
+    data = datasets.generate(users=600, items=400, ratings=30_000)
+    splits = [split.per_user(data, 0.1, seed)[0] for seed in range(4)]
+    assert len({jaxemf.prepare(losses.mf, part).layout.sizes.shape for part in splits}) > 1
+    jaxemf.train(losses.mf, splits[0], solver=solver, epochs=1)
+    with compilations() as seen:
+        for part in splits[1:]:
+            jaxemf.train(losses.mf, part, solver=solver, epochs=1)
+    assert not seen

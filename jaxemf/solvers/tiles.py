@@ -1,0 +1,119 @@
+"""The ratings copied out in a layout's order, and the loop that visits them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxemf import runtime
+from jaxemf.objectives.arrays import Arrays
+from jaxemf.solvers.layout import Layout
+
+T = TypeVar("T")
+
+
+class Tile(NamedTuple):
+    """Chunks of ratings. Slots from `sizes` on are padding."""
+
+    owners: Any  # [chunks]
+    sizes: Any  # [chunks]
+    others: Any  # [chunks, width]
+    ratings: Any  # [chunks, width]
+    graphs: dict[str, Any]  # each [chunks, width]
+    clock: Any  # how many tiles its rows' blocks have had so far in the epoch
+
+    @property
+    def live(self) -> jax.Array:
+        """Which slots hold a rating."""
+        return jnp.arange(self.others.shape[1])[None] < self.sizes[:, None]
+
+
+class Stack(NamedTuple):
+    """Tiles along a leading axis.
+
+    With a `count`, spare tiles follow, so that another split of the same data finds its program
+    compiled. Without one, the loop has a fixed length and can be differentiated.
+    """
+
+    tiles: Tile
+    count: Any
+
+    def fold(self, visit: Callable[[T, Tile], tuple[T, Any]], carry: T) -> tuple[T, jax.Array]:
+        """`carry, loss = visit(carry, tile)` for each tile: the last carry, and the total loss."""
+        if self.count is None:
+            carry, losses = jax.lax.scan(visit, carry, self.tiles)
+            return carry, losses.sum()
+
+        def step(index: Any, so_far: tuple[T, jax.Array]) -> tuple[T, jax.Array]:
+            carry, loss = visit(so_far[0], jax.tree.map(lambda table: table[index], self.tiles))
+            return carry, so_far[1].at[index].set(loss)
+
+        losses = jnp.zeros(len(self.tiles.sizes), self.tiles.ratings.dtype)
+        carry, losses = jax.lax.fori_loop(np.uint32(0), self.count, step, (carry, losses))
+        return carry, losses.sum()
+
+    def deal(self, hands: int) -> list[Stack]:
+        """So many stacks of one shape, which between them hold each tile once."""
+        room = -(-len(self.tiles.sizes) // hands)
+
+        def hand(run: np.ndarray) -> Stack:
+            chosen = np.pad(run, (0, room - len(run)))
+            return Stack(jax.tree.map(lambda table: table[chosen], self.tiles), np.uint32(len(run)))
+
+        return list(map(hand, np.array_split(np.arange(self.count), hands)))
+
+
+def partner(group: Any, turn: Any, groups: int) -> Any:
+    """The others' group that owners' `group` works on in this turn.
+
+    With XOR, merging neighboring blocks into groups keeps the order in which each row meets its
+    ratings, so the result is the same for any power of two of threads or devices.
+    """
+    return group ^ turn if groups.bit_count() == 1 else (group + turn) % groups
+
+
+def stack(arrays: Arrays, graphs: list[str], groups: int, group: int, turn: int) -> Stack:
+    """The tiles that one of `groups` workers visits in one turn, indexed within its groups.
+
+    Works on NumPy and on traced arrays alike.
+    """
+    layout: Layout = arrays.layout
+    blocks, _, steps, _ = layout.starts.shape
+    size = blocks // groups
+    shift, seat = np.indices((size, size))
+    own = group * size + seat
+    other = partner(group, turn, groups) * size + partner(seat, shift, size)
+    clock = ((turn * size + shift)[..., None] * steps + np.arange(steps)).astype(np.int32)
+    # The blocks of a round share no row, so an accelerator takes them in one step.
+    clock = (clock if runtime.on_cpu() else clock[:, 0]).ravel()
+    count = len(clock)
+    order = np.arange(count if runtime.tracing() else _roomy(count)) % count
+
+    def pick(table: Any) -> Any:
+        picked = table[own, other] if runtime.on_cpu() else table[own, other].swapaxes(1, 2)
+        return picked.reshape(count, -1)[order]
+
+    starts = pick(layout.starts)[..., None]
+    slots = layout.order.take(starts + np.arange(layout.width)[None, None], mode="clip")
+    own_side, other_side = layout.orient(layout.users, layout.items)
+    other_rows = layout.orient(arrays.users, arrays.items)[1].take(slots)
+    seats = (other_side.positions % (len(other_side.rows) // groups)).astype(np.uint32)
+    tiles = Tile(
+        owners=(pick(layout.owners) % (len(own_side.rows) // groups)).astype(np.uint32),
+        sizes=pick(layout.sizes),
+        others=seats.take(other_rows),
+        ratings=arrays.ratings.take(slots),
+        graphs={name: arrays.graphs[name].take(slots) for name in graphs},
+        clock=clock[order],
+    )
+    return Stack(tiles, None if runtime.tracing() else np.uint32(count))
+
+
+def _roomy(count: int) -> int:
+    """`count`, rounded up to one of a few sizes: by at most an eighth, unless it is small."""
+    grain = 2 ** max(count.bit_length() - 4, 5)
+    return -(-count // grain) * grain
