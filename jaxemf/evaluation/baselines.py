@@ -33,7 +33,7 @@ def random(data: Dataset, seed: int = 0, graphs: Mapping[str, Any] | None = None
 
 def popular(data: Dataset, graphs: Mapping[str, Any] | None = None) -> Model:
     """The items that the most people liked, for everyone. It predicts no ratings."""
-    scorer = _scorer(data, item_offsets=fallback.popularity(data).item_offsets)
+    scorer = _scorer(data, item_offsets=fallback.popularity(data))
     return _model("popular", data, scorer, False, graphs)
 
 

@@ -11,8 +11,9 @@ from jaxemf.errors import DataError, SettingError, check_count, check_names
 from jaxemf.evaluation import explainability
 from jaxemf.evaluation.explainability import EXPLAINABILITY, explainability_curve
 from jaxemf.evaluation.held_out import HeldOut, held_out, known
-from jaxemf.evaluation.ranking import RANKING, Lists, best_of_each
+from jaxemf.evaluation.ranking import RANKING, Lists
 from jaxemf.serving.explain.tables import cells
+from jaxemf.serving.top import best_of_each
 from jaxemf.serving.scorers import fallback
 
 if TYPE_CHECKING:
@@ -207,9 +208,7 @@ def _order_test_items(model: Model, rows: HeldOut, width: int) -> np.ndarray:
     scores = np.full(len(users), -np.inf, np.float32)
     scores[placed & personal] = scorer.at(users[placed & personal], items[placed & personal])
     if not personal.all():
-        scores[placed & ~personal] = fallback.popularity(model.data).item_offsets[
-            items[placed & ~personal]
-        ]
+        scores[placed & ~personal] = fallback.popularity(model.data)[items[placed & ~personal]]
     return best_of_each(rows.users, (-scores, rows.items), (rows.positions.shape[0], width))
 
 

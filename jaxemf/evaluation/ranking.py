@@ -63,15 +63,3 @@ RANKING: dict[str, Callable[[Lists], np.ndarray]] = {
     "map": average_precision,
     "hit_rate": hit_rate,
 }
-
-
-def best_of_each(
-    users: np.ndarray, keys: tuple[np.ndarray, ...], shape: tuple[int, int]
-) -> np.ndarray:
-    """[users, places]: the positions of each user's entries, sorted by `keys`; -1 pads."""
-    order = np.lexsort((*keys[::-1], users))
-    users = users[order]
-    places = np.arange(len(users)) - np.searchsorted(users, users)
-    table, fits = np.full(shape, -1), places < shape[1]
-    table[users[fits], places[fits]] = order[fits]
-    return table

@@ -50,7 +50,7 @@ class Audience:
         scorer: has a row for each person.
         known: False for someone who gets popular items.
         histories: people × items, their ratings.
-        popular: gives the scorer of the list for someone cold.
+        popular: gives each item's score for someone cold, -inf if nobody rated it.
         graph: gives a people × items graph, from its name.
         explainer: gives the `Explainer` whose users are these people.
     """
@@ -58,28 +58,30 @@ class Audience:
     scorer: Scorer
     known: np.ndarray
     histories: sp.csr_array
-    popular: Callable[[], Scorer]
+    popular: Callable[[], np.ndarray]
     graph: Callable[[Any], Any]
     explainer: Callable[[], Explainer]
 
     def top(self, people: np.ndarray, n: int, options: Options) -> tuple[np.ndarray, np.ndarray]:
         """Each person's `n` best items and their scores, padded with -1 and -inf."""
         items, scores = top.empty_lists(len(people), n)
-        personal = self.is_personal(people)
+        personal, allowed = self.is_personal(people), options.allowed & self.scorer.known_items
         if personal.any():
             candidates = top.Candidates(
                 self.histories,
-                options.allowed & self.scorer.known_items,
+                allowed,
                 self.explainer().supported if options.explainable_only else None,
                 self.graph(options.graph).rows if options.explainability else None,
                 float(options.explainability),
             )
             found = top.top(self.scorer, people[personal], n, candidates, options.mesh)
             items[personal], scores[personal] = found
-        # Popularity is no evidence about a person.
+        # Popularity is no evidence about a person. Someone cold has no ratings to leave out.
         if not personal.all() and not options.explainable_only:
-            allowed = options.allowed & self.popular().known_items & self.scorer.known_items
-            items[~personal], scores[~personal] = self._popular(people[~personal], n, allowed)
+            shares = self.popular()
+            best = np.flatnonzero(allowed & (shares > -np.inf))
+            best = best[np.argsort(-shares[best], kind="stable")[:n]]
+            items[~personal, : len(best)], scores[~personal, : len(best)] = best, shares[best]
         return items, scores
 
     def is_personal(self, people: np.ndarray) -> np.ndarray:
@@ -92,12 +94,13 @@ class Audience:
         personal = self.is_personal(people)
         # The score of a cold item means nothing, so nothing is attributed to it.
         scored = self.scorer.known_items[items]
+        scorer = self.scorer.for_many(len(np.unique(people)))
         for attributed in (True, False):
             pairs = np.flatnonzero(personal & (scored == attributed))
             for start in range(0, len(pairs), _EXPLAINED):
                 part = pairs[start : start + _EXPLAINED]
                 pair = people[part], items[part]
-                shares = self.scorer.contributions(*pair) if attributed else None
+                shares = scorer.contributions(*pair) if attributed else None
                 say = self.explainer().texts if as_text else self.explainer().explain
                 reasons[part] = np.fromiter(say(*pair, shares), object, len(part))
         if not personal.all():
@@ -106,17 +109,3 @@ class Audience:
             found = np.fromiter(map(str, labels) if as_text else labels, object, len(distinct))
             reasons[~personal] = found[inverse]
         return reasons
-
-    def _popular(
-        self, people: np.ndarray, n: int, allowed: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        # Everyone with no history shares one list, which is made once.
-        indptr = self.histories.indptr
-        rated = (people >= 0) & (indptr[people + 1] > indptr[people])
-        blank = sp.csr_array((1, len(allowed)), dtype=np.float32)
-        seen = sp.vstack([blank, self.histories[people[rated]]], format="csr")
-        rows = np.arange(seen.shape[0])
-        candidates = top.Candidates(seen, allowed)
-        items, scores = top.top(self.popular(), rows, n, candidates, scored_as=np.zeros_like(rows))
-        place = np.cumsum(rated) * rated
-        return items[place], scores[place]

@@ -310,8 +310,8 @@ class Model:
         return _MEANS[self.data]
 
     @cached_property
-    def _popular(self) -> Factors:
-        return fallback.popularity(self.data)
+    def _popular(self) -> np.ndarray:
+        return np.where(self.data.item_counts > 0, fallback.popularity(self.data), -np.inf)
 
     @cached_property
     def _likeness(self) -> Likeness:

@@ -1,9 +1,12 @@
-"""Each user's best items. One rule runs in NumPy for a few users, and compiled for many."""
+"""Each user's best items. One rule runs in NumPy on a CPU, and compiled on other devices."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+import functools
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -11,16 +14,19 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 from jax.sharding import Mesh, PartitionSpec
+from threadpoolctl import ThreadpoolController
 
 from jaxemf import limits, runtime
+from jaxemf.graphs import blocks
 from jaxemf.serving.scorers.scorer import Scorer
 
-_GROUP = 32  # columns whose maximum is taken first
 _SPREAD = 50  # the dial's unit is the gap between a user's best score and the one at this place
-_HOST_CELLS = 2**22  # NumPy is done with this many scores before a kernel would have compiled
+_HOST_CELLS = 2**24  # NumPy is done with this many scores before a kernel would have compiled
 _CPU_CELLS, _DEVICE_CELLS = 2**20, 2**28  # scores in a block
+_limiting, _libraries = threading.Lock(), functools.cache(ThreadpoolController)
 
 Rows = Callable[[np.ndarray], np.ndarray]
+Found = tuple[np.ndarray, np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +38,7 @@ class Candidates:
         allowed: a mask over items, for everyone.
         supported: user rows → a [users, items] mask of what may be listed.
         evidence: user rows → [users, items] graph values, which earn `weight` times a bonus.
+        places: each item's place in `allowed`, or -1, if that covers only some of the items.
     """
 
     seen: sp.csr_array
@@ -39,93 +46,112 @@ class Candidates:
     supported: Rows | None = None
     evidence: Rows | None = None
     weight: float = 0.0
+    places: np.ndarray | None = None
 
-    def hidden(self, users: np.ndarray, width: int) -> np.ndarray:
-        """True for what stays out of these users' lists, padded to `width` columns."""
-        items = len(self.allowed)
-        hidden = np.empty((len(users), width), bool)
-        hidden[:] = _pad(~self.allowed, (width,), True)
-        starts, ends = self.seen.indptr[users].tolist(), self.seen.indptr[users + 1].tolist()
-        columns = [self.seen.indices[start:end] for start, end in zip(starts, ends, strict=True)]
-        offsets = np.repeat(np.arange(len(users)) * width, np.subtract(ends, starts))
-        hidden.ravel()[offsets + np.concatenate(columns)] = True
+    def hide(self, users: np.ndarray, table: np.ndarray, mark: Any) -> np.ndarray:
+        """`table` [users, items], with `mark` written on what stays out of these users' lists."""
+        starts, ends = self.seen.indptr[users], self.seen.indptr[users + 1]
+        spans = zip(starts.tolist(), ends.tolist(), strict=True)
+        columns = np.concatenate([self.seen.indices[start:end] for start, end in spans])
+        rows = np.arange(len(users)).repeat(ends - starts)
+        if self.places is not None:
+            columns = self.places[columns]
+            rows, columns = rows[columns >= 0], columns[columns >= 0]
+        table[rows, columns] = table[:, ~self.allowed] = mark
         if self.supported is not None:
-            hidden[:, :items] |= ~np.asarray(self.supported(users))
-        return hidden
+            np.putmask(table, ~self.supported(users), mark)
+        return table
 
-    def values(self, users: np.ndarray, width: int) -> np.ndarray | None:
-        """The graph's values for these users, padded to `width` columns."""
-        if self.evidence is None:
-            return None
-        return _pad(np.asarray(self.evidence(users), np.float32), (len(users), width))
+    def values(self, users: np.ndarray) -> np.ndarray | None:
+        """The graph's values for these users."""
+        return None if self.evidence is None else self.evidence(users)
 
 
 def top(
-    scorer: Scorer,
-    users: np.ndarray,
-    n: int,
-    candidates: Candidates,
-    mesh: Mesh | None = None,
-    scored_as: np.ndarray | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The `n` best items of each user and their scores; -1 and -inf fill a short list.
-
-    `scored_as` gives the users' rows in `scorer`, where those differ from `users`.
-    """
-    scored_as = users if scored_as is None else scored_as
-    width = -(-len(candidates.allowed) // _GROUP) * _GROUP
-    on_host = mesh is None and (len(users) == 1 or len(users) * width <= _HOST_CELLS)
-    on_cores = on_host or (mesh is None and runtime.on_cpu())
-    cells = _CPU_CELLS if on_host or runtime.on_cpu() else _DEVICE_CELLS
-    # Every block reads the whole item table, so a wide catalog gets larger blocks.
-    height = max(1, min(max(cells, 32 * width), 32 * cells) // width)
-    height = min(height, 1 << (len(users) - 1).bit_length())  # few shapes, few compilations
-    if mesh is not None:
-        height = -(-height // mesh.size) * mesh.size
-    table = None if on_host else scorer.table
-    if table is not None:
-        table = runtime.place(_pad(table, (width, table.shape[1])), mesh)
-
-    def block(start: int) -> tuple[np.ndarray, np.ndarray]:
-        part = np.arange(start, min(start + height, len(users)))
-        count = len(part)
-        if not on_host:
-            part = np.resize(part, height)
-        hidden = candidates.hidden(users[part], width)
-        values = candidates.values(users[part], width)
-        if on_host:
-            scores = _pad(scorer.rows(scored_as[part]), hidden.shape)
-            return _select(np, scores, hidden, values, candidates.weight, n)
-        vectors = scorer.vectors(scored_as[part])
-        vectors = _pad(vectors, hidden.shape) if table is None else vectors
-        if mesh is not None:
-            vectors, hidden, values = runtime.place((vectors, hidden, values), mesh, split=True)
-        found = top_block(vectors, table, hidden, values, candidates.weight, n=n, mesh=mesh)
-        return np.asarray(found[0])[:count], np.asarray(found[1])[:count]
-
-    starts = range(0, len(users), height)
-    blocks = runtime.parallel(block, starts) if on_cores else [block(start) for start in starts]
-    items, scores = empty_lists(len(users), n)
-    for start, (chosen, found) in zip(starts, blocks, strict=True):
-        place = slice(start, start + len(chosen)), slice(chosen.shape[1])
-        items[place], scores[place] = chosen, found
+    scorer: Scorer, users: np.ndarray, n: int, candidates: Candidates, mesh: Mesh | None = None
+) -> Found:
+    """The `n` best items of each user and their scores; -1 and -inf fill a short list."""
+    head = None if candidates.supported or candidates.evidence else scorer.head
+    if head is None:
+        return _search(scorer.for_many(len(users)), users, n, candidates, mesh)
+    few = Candidates(candidates.seen, candidates.allowed[head.items], places=head.places)
+    places, scores = _search(head.scorer, users, n, few, mesh)
+    items, unsure = head.items[places].astype(np.int32), scores[:, -1] <= head.bound(users)
+    if unsure.any():
+        items[unsure], scores[unsure] = _search(scorer, users[unsure], n, candidates, mesh)
     return items, scores
 
 
-def empty_lists(users: int, n: int) -> tuple[np.ndarray, np.ndarray]:
+def empty_lists(users: int, n: int) -> Found:
     """Items and scores of `users` lists with nothing in them."""
-    if users * n > _HOST_CELLS:
+    if users * n > _CPU_CELLS:
         what = f"a list of {n:,} items for each of {users:,} users"
         limits.require_memory(32 * users * n, what, "Lower n, or ask for fewer users at a time.")
     return np.full((users, n), -1, np.int32), np.full((users, n), -np.inf, np.float32)
 
 
+def best_of_each(
+    users: np.ndarray, keys: tuple[np.ndarray, ...], shape: tuple[int, int]
+) -> np.ndarray:
+    """[users, places]: the positions of each user's entries, sorted by `keys`; -1 pads."""
+    order = np.lexsort((*keys[::-1], users))
+    users = users[order]
+    places = np.arange(len(users)) - users.searchsorted(users)
+    table, fits = np.full(shape, -1), places < shape[1]
+    table[users[fits], places[fits]] = order[fits]
+    return table
+
+
+def _search(
+    scorer: Scorer, users: np.ndarray, n: int, candidates: Candidates, mesh: Mesh | None
+) -> Found:
+    """`top`, by scoring every item of `scorer`."""
+    (items, scores), width = empty_lists(len(users), n), len(candidates.allowed)
+    n, on_cpu = min(n, width), runtime.on_cpu()
+    on_host = mesh is None and (on_cpu or len(users) * width <= _HOST_CELLS)
+    cells = _CPU_CELLS if on_host or on_cpu else _DEVICE_CELLS
+    # Every block reads the whole item table, so a wide catalog gets larger blocks.
+    height = max(1, min(max(cells, 64 * width), 16 * cells) // width)
+    height = 1 << min(height.bit_length() - 1, (len(users) - 1).bit_length())  # few shapes
+
+    def on_cores(span: slice) -> None:
+        part = users[span]
+        left = candidates.hide(part, scorer.rows(part), -np.inf)
+        found = _select(np, left, candidates.values(part), candidates.weight, n)
+        items[span, :n], scores[span, :n] = found
+
+    if on_host:
+        with _one_blas_thread(len(users) > height):
+            runtime.parallel(on_cores, blocks.slices(len(users), height))
+        return items, scores
+    height = blocks.round_up(height, 1 if mesh is None else mesh.size)
+    table = runtime.place(scorer.table, mesh)
+    for span in blocks.slices(len(users), height):
+        part = np.resize(users[span], height)  # one shape, one compilation
+        vectors = scorer.rows(part) if table is None else scorer.vectors(part)
+        hidden = candidates.hide(part, np.zeros((height, width), bool), True)
+        block = runtime.place((vectors, hidden, candidates.values(part)), mesh, split=True)
+        found = top_block(*block, table, candidates.weight, n=n, mesh=mesh)
+        items[span, :n], scores[span, :n] = (np.asarray(side)[: len(users[span])] for side in found)
+    return items, scores
+
+
+@contextlib.contextmanager
+def _one_blas_thread(wanted: bool) -> Iterator[None]:
+    """Keep BLAS from spinning against our threads. Of requests at once, the first sees to it."""
+    with contextlib.ExitStack() as stack:
+        if wanted and _limiting.acquire(blocking=False):
+            stack.callback(_limiting.release)
+            stack.enter_context(_libraries().limit(limits=1, user_api="blas"))
+        yield
+
+
 @runtime.kernel(static_argnames=("n", "mesh"))
 def top_block(
     vectors: jax.Array,
-    table: jax.Array | None,
     hidden: jax.Array,
     values: jax.Array | None,
+    table: jax.Array | None,
     weight: float,
     *,
     n: int,
@@ -133,58 +159,47 @@ def top_block(
 ) -> tuple[jax.Array, jax.Array]:
     """Score a block of users and select. On a mesh, each device takes its share of the users."""
 
-    def local(vectors: Any, table: Any, hidden: Any, values: Any, weight: Any) -> Any:
+    def local(vectors: Any, hidden: Any, values: Any, table: Any, weight: Any) -> Any:
         if table is not None:
             vectors = jnp.einsum("uk,ik->ui", vectors, table, precision="highest")
-        return _select(jnp, vectors, hidden, values, weight, n)
+        found = _select(jnp, jnp.where(hidden, -jnp.inf, vectors), values, weight, n)
+        # Every process gets every list.
+        return found if mesh is None else jax.lax.all_gather(found, mesh.axis_names, tiled=True)
 
-    if mesh is None:
-        return local(vectors, table, hidden, values, weight)
-    split, whole = PartitionSpec(mesh.axis_names), PartitionSpec()
-
-    def gathered(*arguments: Any) -> Any:  # every process gets every list
-        return jax.lax.all_gather(local(*arguments), mesh.axis_names, tiled=True)
-
-    specs = split, whole, split, split, whole
-    spread = jax.shard_map(gathered, mesh=mesh, in_specs=specs, out_specs=whole, check_vma=False)
-    return spread(vectors, table, hidden, values, weight)
+    if mesh is not None:
+        split, whole = PartitionSpec(mesh.axis_names), PartitionSpec()
+        specs = split, split, split, whole, whole
+        local = jax.shard_map(local, mesh=mesh, in_specs=specs, out_specs=whole, check_vma=False)
+    return local(vectors, hidden, values, table, weight)
 
 
-def _select(xp: Any, scores: Any, hidden: Any, values: Any, weight: Any, n: int) -> Any:
+def _select(xp: Any, scores: Any, values: Any, weight: Any, n: int) -> Any:
     """The rule itself, for `xp` = NumPy or jax.numpy. Scores come back without their bonus."""
-    keys = scores = xp.where(hidden, -xp.inf, scores)
-    if values is not None:
-        best = xp.take_along_axis(scores, _best(xp, scores, _SPREAD), axis=1)
-        there = best > -xp.inf
-        best = xp.where(there, best, xp.where(there[:, :1], best[:, :1], 0))
-        spread = best[:, :1] - best.min(axis=1, keepdims=True)
-        values = xp.where(hidden, 0, xp.maximum(values, 0))
-        share = values / xp.maximum(values.max(axis=1, keepdims=True), 1e-30)
-        keys = scores + weight * xp.where(spread > 0, spread, 1) * share
-    items = _best(xp, keys, n)
-    scores = xp.take_along_axis(scores, items, axis=1)
-    return xp.where(scores > -xp.inf, items, -1), scores
+    rows = xp.arange(len(scores))[:, None]
+
+    def best(keys: Any, n: int) -> Any:
+        items = _largest(keys, n) if xp is np else jax.lax.top_k(keys, n)[1]
+        found = xp.where(items >= 0, scores[rows, items], -xp.inf)
+        return xp.where(found > -xp.inf, items, -1), found
+
+    if values is None:
+        return best(scores, n)
+    listed, found = best(scores, min(_SPREAD, scores.shape[1]))
+    first = xp.where(listed[:, :1] >= 0, found[:, :1], 0)
+    spread = first - xp.where(listed >= 0, found, first).min(axis=1, keepdims=True)
+    values = xp.where(scores > -xp.inf, xp.maximum(values, 0), 0)
+    share = values / xp.maximum(values.max(axis=1, keepdims=True), 1e-30)
+    return best(scores + weight * xp.where(spread > 0, spread, 1) * share, n)
 
 
-def _best(xp: Any, keys: Any, n: int) -> Any:
-    """Columns of each row's `n` largest keys, ties to the lower: all in its `n` best groups."""
-
-    def largest(keys: Any) -> Any:
-        if xp is np:
-            return np.argsort(-keys, axis=1, kind="stable")[:, :n]
-        return jax.lax.top_k(keys, min(n, keys.shape[1]))[1]
-
+def _largest(keys: np.ndarray, n: int) -> np.ndarray:
+    """Columns of each row's `n` largest keys above -inf, ties to the lower; -1 pads."""
     users, width = keys.shape
-    if 2 * n * _GROUP > width:
-        return largest(keys)
-    groups = keys.reshape(users, -1, _GROUP)
-    chosen = xp.sort(largest(groups.max(axis=2)), axis=1)
-    rows = xp.arange(users)[:, None]
-    within = largest(groups[rows, chosen].reshape(users, -1))
-    return chosen[rows, within // _GROUP] * _GROUP + within % _GROUP
-
-
-def _pad(array: np.ndarray, shape: tuple[int, ...], fill: float = 0) -> np.ndarray:
-    padded = np.full(shape, fill, array.dtype)  # np.pad costs more than one user's whole list
-    padded[tuple(map(slice, array.shape))] = array
-    return padded
+    # The n-th largest of some groups' maxima is a bar that few more than n keys reach.
+    groups = min(width, max(256, 8 * n))
+    peaks = keys[:, : width - width % groups].reshape(users, -1, groups).max(axis=1)
+    peaks.partition(groups - n)
+    bar = np.maximum(peaks[:, groups - n, None], np.finfo(np.float32).min)
+    cells = np.flatnonzero(keys >= bar)
+    best = best_of_each(cells // width, (-keys.take(cells),), (users, n))
+    return np.append(cells % width, -1)[best]

@@ -88,12 +88,6 @@ def test_a_cold_user_gets_the_most_liked_items_labeled_as_popular():
     assert DATA.items[MODEL.top_rows([-1], 3)[0][0]].tolist() == likes.index[:3].tolist()
 
 
-def test_a_cold_user_with_ratings_does_not_get_them_back():
-    model = made_up(small(), known_users=np.array([False, False, True]))
-    found = model.recommend(["ann", "bob"], explain=False)
-    assert found[["user", "item"]].to_numpy().tolist() == [["ann", 30], ["ann", 40], ["bob", 20]]
-
-
 def test_the_three_forms_of_explanation_agree():
     texts, objects = MODEL.recommend(n=2), MODEL.recommend(n=2, explain="structured")
     assert list(texts) == ["user", "position", "item", "score", "title", "explanation"]

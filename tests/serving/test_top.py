@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_info, threadpool_limits
 
-from jaxemf import datasets
+from jaxemf import datasets, runtime
 from jaxemf.errors import LimitError, SettingError
 from jaxemf.serving import top
+from jaxemf.serving.scorers import scorer
 from jaxemf.serving.scorers.scorer import Factors
 from tests.serving.models import ROOT, made_up, slow_list, with_cold
 
@@ -21,8 +23,10 @@ WARM = np.arange(1, 40)
 
 @pytest.fixture(params=["numpy", "compiled"])
 def path(request, monkeypatch):
-    monkeypatch.setattr(top, "_CPU_CELLS", 32 * 704)  # two blocks, the last one short
+    monkeypatch.setattr(top, "_CPU_CELLS", 2 * 700)  # two blocks, the last one short
     if request.param == "compiled":
+        monkeypatch.setattr(runtime, "on_cpu", lambda: False)
+        monkeypatch.setattr(top, "_DEVICE_CELLS", 2 * 700)
         monkeypatch.setattr(top, "_HOST_CELLS", 0)
 
 
@@ -42,12 +46,27 @@ def test_lists_equal_a_full_sort_with_ties_to_the_lower_row(n):
 @pytest.mark.usefixtures("path")
 def test_a_scorer_without_a_table_gives_the_same_lists():
     class Plain(Factors):
-        table, vectors = None, Factors.rows
+        table = None
+
+        def rows(self, users):
+            return MODEL.ranker.scorer.rows(users)
 
     fields = dataclasses.asdict(MODEL.ranker.scorer)
     candidates = top.Candidates(DATA.matrix, DATA.item_counts > 0)
     items, _ = top.top(Plain(**fields), WARM, 5, candidates)
     assert items.tolist() == [slow_list(MODEL, user, 5) for user in WARM]
+
+
+@pytest.mark.parametrize("longest", [1, 2, 50])
+def test_trying_the_longest_items_first_changes_no_list(longest, monkeypatch):
+    monkeypatch.setattr(scorer, "_HEAD", 64)
+    lengths = np.where(np.arange(700) % 11, 1, longest).astype(np.float32)
+    model = made_up(DATA, items=MODEL.ranker.scorer.items * lengths[:, None])
+    items, scores = model.top_rows(WARM, 5, deny=DATA.items[11])
+    assert items.tolist() == [slow_list(model, user, 5, set(range(700)) - {11}) for user in WARM]
+    sure = (scores[:, -1] > model.ranker.scorer.head.bound(WARM)).mean()
+    assert sure > 0.9 if longest == 50 else sure < 0.9
+    assert model.top_rows([1], 70, allow=DATA.items[:3])[0][0, 2:].tolist() == [-1] * 68
 
 
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
@@ -96,10 +115,13 @@ def test_a_bad_dial_is_refused(dial):
         MODEL.recommend(2, explainability=dial)
 
 
-def test_one_user_compiles_nothing(monkeypatch):
-    monkeypatch.setattr(top, "_HOST_CELLS", 0)
+def test_a_cpu_compiles_nothing_and_gets_its_blas_threads_back(monkeypatch):
+    monkeypatch.setattr(top, "_CPU_CELLS", 700)
     monkeypatch.setattr(top, "top_block", None)
-    assert MODEL.top_rows([3], 5)[0].tolist() == [slow_list(MODEL, 3, 5)]
+    with threadpool_limits(2, "blas"):
+        before = threadpool_info()
+        assert MODEL.top_rows(WARM, 5)[0][2].tolist() == slow_list(MODEL, 3, 5)
+        assert threadpool_info() == before
 
 
 def test_lists_too_large_for_memory_are_refused():

@@ -5,8 +5,8 @@ import scipy.sparse as sp
 
 from jaxemf.serving.explain.explanation import Attribution, Share
 from jaxemf.serving.explain.neighbors import NAMED, Findings
-from jaxemf.serving.explain.tables import Ratings, pick, strongest
-from jaxemf.serving.explain.wording import Wording, listing, number
+from jaxemf.serving.explain.tables import Ratings, strongest
+from jaxemf.serving.explain.wording import Wording, listings, number
 
 
 def attribute(
@@ -15,15 +15,12 @@ def attribute(
     """Word the `shares` [pairs × items] of each pair's score. They are never evidence."""
     from_liked = shares.multiply(own.likes[users])
     best = strongest(from_liked.indptr, from_liked.data, NAMED)
-    named = pick(from_liked.indices, best)
-
-    def sentence(items: tuple, amounts: tuple) -> str:
-        if not items:
-            return f"No {words.noun} that you liked added to the score."
-        parts = [f"{words.title(i)} (+{a:.2g})" for i, a in zip(items, amounts, strict=True)]
-        return f"Of the {words.nouns} that you liked, {listing(parts)} added most to the score."
-
-    texts = list(map(sentence, named, pick(from_liked.data, best)))
+    named = best[best >= 0]
+    titles = map(words.title, from_liked.indices[named].tolist())
+    parts = map("{} (+{:.2g})".format, titles, from_liked.data[named].tolist())
+    opening, closing = f"Of the {words.nouns} that you liked, ", " added most to the score."
+    nothing = f"No {words.noun} that you liked added to the score."
+    texts = [text or nothing for text in listings(opening, parts, (best >= 0).sum(1), closing)]
 
     def detail(pair: int) -> Attribution:
         span = slice(*shares.indptr[pair : pair + 2])
@@ -36,7 +33,8 @@ def attribute(
             item: Share(words.item(item), words.title(item), number(rating), amount, liked)
             for item, rating, amount, liked in found
         }
-        baseline, reasons = float(baselines[pair]), [parts[item] for item in named[pair]]
+        reasons = [parts[from_liked.indices[at]] for at in best[pair] if at >= 0]
+        baseline = float(baselines[pair])
         score = baseline + sum(amounts)
         return Attribution(texts[pair], score, baseline, list(parts.values()), reasons)
 

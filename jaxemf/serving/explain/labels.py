@@ -1,15 +1,14 @@
 """Evidence from an item's tags and features, which the user's own ratings must bear out."""
 
 import functools
-from collections.abc import Sequence
 
 import numpy as np
 import scipy.sparse as sp
 
 from jaxemf.serving.explain.explanation import Label, LabelEvidence
 from jaxemf.serving.explain.neighbors import NAMED, Findings
-from jaxemf.serving.explain.tables import Ratings, cells, pick, strongest
-from jaxemf.serving.explain.wording import REMEMBERED, Wording, listing, plain
+from jaxemf.serving.explain.tables import Ratings, cells, strongest
+from jaxemf.serving.explain.wording import REMEMBERED, Wording, listings, plain
 
 # One product counts rated and liked items at once, in the two halves of an integer.
 _ONE_LIKED = 1 << 32
@@ -56,11 +55,12 @@ class LabelStyle:
         """The name and kind of a column."""
         raise NotImplementedError
 
-    def _sentence(self, columns: Sequence[int], liked: Sequence[int]) -> str:
+    def _sentences(self, columns: list[int], liked: list[int], counts: np.ndarray) -> list[str]:
+        """What users like about items, each in `counts` of the labels."""
         raise NotImplementedError
 
-    def shared(self, columns: Sequence[int]) -> str:
-        """A sentence on what two items have in common."""
+    def _shared(self, columns: list[int], counts: np.ndarray) -> list[str]:
+        """What pairs of items have in common, each in `counts` of the labels."""
         raise NotImplementedError
 
     def _likes(self, rated: np.ndarray, liked: np.ndarray) -> np.ndarray:
@@ -82,7 +82,8 @@ class LabelStyle:
         # The share liked, shrunk by two imagined misses, so that 9 of 10 outranks 1 of 1.
         strengths = self._likes(rated, liked) * offered.data * (liked / (rated + 2)) ** 2
         best = strongest(offered.indptr, strengths, self.named)
-        texts = list(map(self._sentence, pick(offered.indices, best), pick(liked, best)))
+        named, counts = best[best >= 0], (best >= 0).sum(1)
+        texts = self._sentences(offered.indices[named].tolist(), liked[named].tolist(), counts)
 
         def detail(pair: int) -> LabelEvidence:
             labels = [
@@ -92,7 +93,7 @@ class LabelStyle:
             ]
             return LabelEvidence(texts[pair], labels)
 
-        return Findings(texts, best[:, 0] >= 0, detail)
+        return Findings(texts, counts > 0, detail)
 
     @functools.cached_property
     def _carriers(self) -> sp.csr_array:
@@ -118,8 +119,8 @@ class LabelStyle:
     def in_common(self, item: int, others: np.ndarray) -> list[str]:
         """For each other item, a sentence on the most telling labels that it shares with `item`."""
         both = self.weights[others].multiply(self.weights[np.full(len(others), item)])
-        best = pick(both.indices, strongest(both.indptr, both.data, NAMED))
-        return [self.shared(columns) if columns else "" for columns in best]
+        best = strongest(both.indptr, both.data, NAMED)
+        return self._shared(both.indices[best[best >= 0]].tolist(), (best >= 0).sum(1))
 
 
 class TagStyle(LabelStyle):
@@ -129,23 +130,17 @@ class TagStyle(LabelStyle):
 
     def __init__(self, weights: sp.csr_array, words: Wording) -> None:
         super().__init__(weights, words)
-        self.liking = functools.lru_cache(REMEMBERED)(self._liking)
+        self.quoted = functools.cache(lambda column: f'"{self.label(column)[0]}"')
 
     def _label(self, column: int) -> tuple[str, str]:
         return plain(self.words.data.tags[column]), "tag"
 
-    def _quoted(self, columns: Sequence[int]) -> str:
-        return listing([f'"{self.label(column)[0]}"' for column in columns])
+    def _sentences(self, columns: list[int], liked: list[int], counts: np.ndarray) -> list[str]:
+        closings = np.array([f", {n} of its tags." for n in ("one", "two", "three")], object)
+        return listings("You like ", map(self.quoted, columns), counts, closings[counts - 1])
 
-    def _sentence(self, columns: Sequence[int], liked: Sequence[int]) -> str:
-        return self.liking(columns) if columns else ""
-
-    def _liking(self, columns: Sequence[int]) -> str:
-        how_many = ("one", "two", "three")[len(columns) - 1]
-        return f"You like {self._quoted(columns)}, {how_many} of its tags."
-
-    def shared(self, columns: Sequence[int]) -> str:
-        return f"Both are tagged {self._quoted(columns)}."
+    def _shared(self, columns: list[int], counts: np.ndarray) -> list[str]:
+        return listings("Both are tagged ", map(self.quoted, columns), counts, ".")
 
 
 class SemanticStyle(LabelStyle):
@@ -169,9 +164,9 @@ class SemanticStyle(LabelStyle):
         others = f"{one if liked == 1 else many} {self.words.some(liked)}"
         return f"{verb} {name}, as {others} that you {verdict}"
 
-    def _sentence(self, columns: Sequence[int], liked: Sequence[int]) -> str:
-        return f"It {', and '.join(map(self.clause, columns, liked))}." if columns else ""
+    def _sentences(self, columns: list[int], liked: list[int], counts: np.ndarray) -> list[str]:
+        return listings("It ", map(self.clause, columns, liked), counts, ".", last=", and ")
 
-    def shared(self, columns: Sequence[int]) -> str:
-        named = [f"the {kind} {name}" for name, kind in map(self.label, columns)]
-        return f"They share {listing(named)}."
+    def _shared(self, columns: list[int], counts: np.ndarray) -> list[str]:
+        named = (f"the {kind} {name}" for name, kind in map(self.label, columns))
+        return listings("They share ", named, counts, ".")

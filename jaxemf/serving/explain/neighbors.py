@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxemf.serving.explain.explanation import Bar, CrowdEvidence, InfluenceEvidence, SimilarItem
-from jaxemf.serving.explain.tables import Ratings, by_row, membership, strongest
-from jaxemf.serving.explain.wording import Wording, listing, number
+from jaxemf.serving.explain.tables import Ratings, membership
+from jaxemf.serving.explain.wording import Wording, listings, number
 
 NAMED = 3  # titles or tags in one sentence
 
@@ -72,32 +72,25 @@ class InfluenceStyle:
         did = "chose" if self.words.counts else "rated"
         verdict = "" if liked == rated else f" and liked {liked}"
         lead = ", such as" if liked > NAMED else ":"
-        return f"You {did} {self.words.some(rated, 'similar ')}{verdict}{lead}"
+        return f"You {did} {self.words.some(rated, 'similar ')}{verdict}{lead} "
 
     def find(self, own: Ratings, users: np.ndarray, items: np.ndarray) -> Findings:
         near, words = self.neighbors[items], self.words
         ratings = own.along(users, near)
         likes = ratings >= own.threshold
         rated, liked = (~np.isnan(ratings)).sum(1).tolist(), likes.sum(1)
-        starts = np.concatenate([[0], liked.cumsum()])
-        similarities = self.similarities[items][likes]
-        near, ratings = near[likes], ratings[likes]
-        best = strongest(starts, similarities, NAMED)
-        chosen = best[best >= 0]
-        titles = by_row(map(words.rated, near[chosen].tolist(), ratings[chosen].tolist()), best)
-        texts = [
-            f"{self.opening(seen, likes)} {listing(named)}." if likes else ""
-            for seen, likes, named in zip(rated, liked.tolist(), titles, strict=True)
-        ]
+        named = np.flatnonzero(likes & (likes.cumsum(1, np.int32) <= NAMED))  # nearest first
+        titles = map(words.rated, near.take(named).tolist(), ratings.take(named).tolist())
+        openings = np.fromiter(map(self.opening, rated, liked.tolist()), object)
+        texts = listings(openings, titles, np.minimum(liked, NAMED), ".")
 
         def detail(pair: int) -> InfluenceEvidence:
-            span = slice(*starts[pair : pair + 2])
-            found = zip(near[span].tolist(), ratings[span], similarities[span], strict=True)
+            rows = near[pair], ratings[pair], self.similarities[items[pair]]
+            found = zip(*(row[likes[pair]].tolist() for row in rows), strict=True)
             alike = [
                 SimilarItem(words.item(item), words.title(item), number(rating), number(cosine))
                 for item, rating, cosine in found
             ]
-            alike.sort(key=lambda other: -other.similarity)
             return InfluenceEvidence(texts[pair], rated[pair], alike)
 
         return Findings(texts, liked > 0, detail)

@@ -1,6 +1,5 @@
 """Bulk look-ups in sparse tables, so that explaining needs no users × items array."""
 
-from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -78,14 +77,3 @@ def strongest(starts: np.ndarray, strengths: np.ndarray, n: int) -> np.ndarray:
         best[filled, place] = np.where(peaks > 0, found, -1)
         left[found] = 0
     return best
-
-
-def pick(values: np.ndarray, positions: np.ndarray) -> list[tuple]:
-    """`values[positions]` row by row, as tuples without the padding."""
-    return by_row(values[positions[positions >= 0]].tolist(), positions)
-
-
-def by_row(values: Iterable, positions: np.ndarray) -> list[tuple]:
-    """One value for each position that is not padding, cut into the rows of `positions`."""
-    flat, ends = tuple(values), (positions >= 0).sum(1).cumsum().tolist()
-    return list(map(flat.__getitem__, map(slice, [0, *ends], ends)))

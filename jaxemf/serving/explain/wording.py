@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,21 @@ def plain(value: object) -> str:
     return _UNPRINTABLE.sub(" ", str(value))
 
 
-def listing(parts: Sequence[str]) -> str:
-    """Join as "a", "a and b" or "a, b and c"."""
-    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"
+def listings(
+    opening: Any, parts: Iterable[str], counts: np.ndarray, closing: Any, last: str = " and "
+) -> list[str]:
+    """A sentence for each count, around that many of the `parts`: "a", "a and b", "a, b and c".
+
+    `opening` and `closing` are a text, or one per sentence. A count of 0 gives "".
+    """
+    places = np.arange(counts.max(initial=1))
+    named, table = places < counts[:, None], np.full((len(counts), 2 * len(places) + 1), "", object)
+    table[:, 1::2][named] = np.fromiter(parts, object)
+    table[:, :-1:2][named] = ", "
+    table[np.arange(len(counts)), 2 * counts - 2] = last
+    table[:, 0], table[:, -1] = opening, closing
+    table[counts == 0] = ""
+    return list(map("".join, zip(*table.T.tolist(), strict=True)))
 
 
 def plural(noun: str) -> str:

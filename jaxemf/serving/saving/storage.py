@@ -16,8 +16,9 @@ from jaxemf.serving.model import Model
 from jaxemf.serving.saving import archive
 from jaxemf.serving.saving.encoding import Codec
 from jaxemf.serving.scorers.corrected import Corrected
-from jaxemf.serving.scorers.neighborhood import Neighborhood, Weights
+from jaxemf.serving.scorers.neighborhood import Neighborhood
 from jaxemf.serving.scorers.scorer import Factors
+from jaxemf.serving.scorers.weights import Weights
 from jaxemf.serving.trained import Trained
 
 # All that a file may ask to have built, by its name there.

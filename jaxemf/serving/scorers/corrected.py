@@ -23,8 +23,8 @@ from jaxemf.graphs.product import unit_rows
 from jaxemf.objectives.arrays import Hyper
 from jaxemf.objectives.interest import interest
 from jaxemf.objectives.profiles import descriptions
-from jaxemf.serving.scorers.linked import Linked
 from jaxemf.serving.scorers.scorer import Scorer
+from jaxemf.serving.scorers.weights import Weights
 
 _DAMPING = 10
 
@@ -41,10 +41,11 @@ class Corrected(Scorer):
     known_items: np.ndarray
 
     def at(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        return self.base.at(users, items) + self._linked.at(self.errors, users, items)
+        weights = self._weights.for_many(np.count_nonzero(np.bincount(users)))
+        return self.base.at(users, items) + weights.at(self.errors, users, items)
 
     def rows(self, users: np.ndarray) -> np.ndarray:
-        return self.base.rows(users) + self._linked.spread(self._linked.meet(self.errors[users]))
+        return self.base.rows(users) + self._weights.rows(self.errors[users])
 
     def fits(self, users: int, items: int) -> bool:
         return (
@@ -55,8 +56,8 @@ class Corrected(Scorer):
         )
 
     @cached_property
-    def _linked(self) -> Linked:
-        return Linked(self.links)
+    def _weights(self) -> Weights:
+        return Weights.of_links(self.links)
 
 
 def corrected(data: Dataset, base: Scorer, hyper: Hyper) -> Scorer:

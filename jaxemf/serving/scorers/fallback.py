@@ -19,23 +19,12 @@ def damped_means(data: Dataset) -> Factors:
 
     of_items = offsets(data.item_rows, rest, items)
     of_users = offsets(data.user_rows, rest - of_items[data.item_rows], users)
-    return _offsets_only(of_users + mean, of_items, np.ones(items, bool))
+    factors = (np.zeros((size, 0), np.float32) for size in (users, items))
+    known = np.ones(users, bool), np.ones(items, bool)
+    return Factors(*factors, np.float32(of_users + mean), np.float32(of_items), *known)
 
 
-def popularity(data: Dataset) -> Factors:
-    """The share of users who liked each item, for a single user: row 0."""
+def popularity(data: Dataset) -> np.ndarray:
+    """The share of users who liked each item."""
     likes = np.bincount(data.item_rows[data.ratings >= data.liked], minlength=data.shape[1])
-    return _offsets_only(
-        np.zeros(1), likes / np.count_nonzero(data.user_counts), data.item_counts > 0
-    )
-
-
-def _offsets_only(users: np.ndarray, items: np.ndarray, known_items: np.ndarray) -> Factors:
-    return Factors(
-        np.zeros((len(users), 0), np.float32),
-        np.zeros((len(items), 0), np.float32),
-        users.astype(np.float32),
-        items.astype(np.float32),
-        np.ones(len(users), bool),
-        known_items,
-    )
+    return (likes / np.count_nonzero(data.user_counts)).astype(np.float32)

@@ -5,107 +5,33 @@ tags and features, a person whose interest is the row x has the scores
 
     (p Qᵀ + a · x RᵀR + b · x FFᵀ) ∘ boost,    p = x Q (QᵀQ + τI)⁻¹.
 
-That is x times one items × items matrix, which never exists whole: it is a product of sparse
-matrices plus one of low rank. So memory follows the number of ratings, a score splits exactly over
-the person's ratings, and a new person needs no training.
+That is x times one items × items matrix: a product of sparse matrices plus one of low rank. So
+memory follows the number of ratings, a score splits exactly over the person's ratings, and a new
+person needs no training.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
-from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
 from jaxemf.graphs import blocks
-from jaxemf.graphs.graph import by_row
 from jaxemf.objectives.arrays import Hyper, Params
 from jaxemf.objectives.interest import Interest, Weighting, relative_popularity
 from jaxemf.objectives.profiles import descriptions
 from jaxemf.objectives.spectrum import multiply
 from jaxemf.objectives.tuned import noise_level
-from jaxemf.serving.scorers.linked import Linked
 from jaxemf.serving.scorers.scorer import Scorer
+from jaxemf.serving.scorers.weights import Weights
 
 _SAMPLE, _BEST = 16, 50  # content is weighed on the best scores of a few users
 _FLOOR = 1e-5
 _LIKE = 3  # votes for an item from someone who liked it; any other rating is one
-_MOST_CANCELLATION = 100  # float32 then keeps attributions within about 3e-5 of the score
 _PASSES = 8  # of the power iteration for ‖R‖
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Weights:
-    """The items × items matrix (Q inverse Qᵀ + (links − PQᵀ)ᵀ(links − PQᵀ)) ∘ boost.
-
-    `links` is √a·X above √b·Fᵀ, and `users` is √a·P, which has no rows for F.
-    """
-
-    links: sp.csr_array
-    users: np.ndarray
-    items: np.ndarray
-    inverse: np.ndarray
-    boost: np.ndarray
-
-    def rows(self, interest: sp.csr_array, offsets: Any = 0) -> np.ndarray:
-        """interest @ the matrix, with `offsets` added to the people's factors."""
-        scores = self._unboosted(interest, offsets)
-        scores *= self.boost
-        return scores
-
-    def at(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """These cells of the matrix."""
-        if self._cancellation > _MOST_CANCELLATION:  # dense data; before the boost it is symmetric
-            identity = sp.eye_array(len(self.items), dtype=np.float32, format="csr")
-            values = self.pick(lambda items: self._unboosted(identity[items]), targets, sources)
-            return values * self.boost[targets]
-        values, (left, right) = self._linked.cells.at(targets, sources), self._low_rank
-        for part in blocks.slices(len(values), 2**10):  # the gathered rows stay in cache
-            gathered = left.take(sources[part], 0), right.take(targets[part], 0)
-            values[part] += np.einsum("nk,nk->n", *gathered)
-        return values * self.boost[targets]
-
-    def pick(
-        self, score: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, items: np.ndarray
-    ) -> np.ndarray:
-        """Cells of a table whose rows `score` gives, a block of bounded size at a time."""
-        height = max(1, blocks.BLOCK_CELLS // max(self.links.shape))
-        return by_row(
-            lambda run, places, columns: score(run)[places, columns],
-            rows,
-            items,
-            lambda distinct: blocks.slices(len(distinct), height),
-        )
-
-    def _unboosted(self, interest: sp.csr_array, offsets: Any = 0) -> np.ndarray:
-        tastes, met = interest @ self.items, blocks.densify(self._linked.meet(interest))
-        # Taking the factors off halfway keeps float32 from cancelling twice over.
-        people = met[:, : len(self.users)]
-        people -= tastes @ self.users.T
-        scores = (tastes @ self.inverse + offsets - people @ self.users) @ self.items.T
-        scores += self._linked.spread(met)
-        return scores
-
-    @cached_property
-    def _cancellation(self) -> float:
-        """‖PQᵀ‖²: how many times larger than a cell are the two parts that it is the sum of."""
-        return float(((self.users.T @ self.users) * (self.items.T @ self.items)).sum())
-
-    @cached_property
-    def _linked(self) -> Linked:
-        return Linked(self.links)
-
-    @cached_property
-    def _low_rank(self) -> tuple[np.ndarray, np.ndarray]:
-        """All but linksᵀ links, as left @ rightᵀ."""
-        p, q = self.users.astype(float), self.items
-        m = multiply(self.links[: len(p)].T, p)
-        left, right = (q @ (self.inverse + p.T @ p) - m, -q), (q, m)
-        return np.hstack(left, dtype=np.float32), np.hstack(right, dtype=np.float32)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -113,6 +39,7 @@ class Neighborhood(Scorer):
     """score = interest[u] @ weights + a baseline, made of `offsets` and `floor`.
 
     Attributes:
+        weights: its `links` are √a·X above √b·Fᵀ, and its `users` are √a·P.
         offsets: users × K, the trained factors less those that the history alone gives. Only
             added terms make them differ.
         floor: each item's popularity, which orders what a history says little about.
@@ -128,20 +55,27 @@ class Neighborhood(Scorer):
     known_items: np.ndarray
 
     def at(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        return self.weights.pick(self.rows, users, items)
+        weights = self.weights.for_many(np.count_nonzero(np.bincount(users)))
+        return weights.at(self.interest, users, items) + self._baselines(users, items)
 
     def rows(self, users: np.ndarray) -> np.ndarray:
-        scores = self.weights.rows(self.interest[users], self.offsets[users])
+        scores, offsets = self.weights.rows(self.interest[users]), self.offsets[users]
+        if offsets.any():
+            scores += offsets @ self.weights.items.T * self.weights.boost
         scores += self.floor
         return scores
+
+    def for_many(self, people: int) -> Neighborhood:
+        return dataclasses.replace(self, weights=self.weights.for_many(people))
 
     def contributions(
         self, users: np.ndarray, items: np.ndarray
     ) -> tuple[sp.csr_array, np.ndarray]:
-        own, weights = self.interest[users], self.weights
-        shares = own.data * weights.at(own.indices, items[blocks.row_of(own)])
-        moved = np.einsum("nk,nk->n", self.offsets[users], weights.items[items])
-        return blocks.refill(own, shares), moved * weights.boost[items] + self.floor[items]
+        return self.weights.shares(self.interest[users], items), self._baselines(users, items)
+
+    def _baselines(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        moved = np.einsum("nk,nk->n", self.offsets[users], self.weights.items[items])
+        return moved * self.weights.boost[items] + self.floor[items]
 
     def for_histories(self, histories: sp.csr_array) -> Neighborhood:
         known = blocks.lengths(histories) > 0

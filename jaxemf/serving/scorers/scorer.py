@@ -5,12 +5,13 @@ from __future__ import annotations
 import abc
 import dataclasses
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 _GATHERED = 2**17  # numbers gathered at a time, so that they stay in cache
+_HEAD = 2048  # items that are tried first in a catalog several times as large
 
 
 class Scorer(abc.ABC):
@@ -18,7 +19,7 @@ class Scorer(abc.ABC):
 
     A subclass is a dataclass whose fields are NumPy arrays, CSR matrices, records or
     JSON-able values. It is saved field by field, under its `kind`, once it is listed in
-    `storage.RECORDS`.
+    `saving.storage.RECORDS`.
 
     Attributes:
         known_users, known_items: False for a cold row, whose scores mean nothing.
@@ -40,14 +41,22 @@ class Scorer(abc.ABC):
     def table(self) -> np.ndarray | None:
         """[items, width], such that `rows(users)` is `vectors(users) @ table.T`.
 
-        Top-N for many users does that product on the device. None means that there is no such
-        dense table, and `vectors` are the scores themselves.
+        Top-N for many users does that product on the device. None if there is no such table.
         """
         return None
 
     def vectors(self, users: np.ndarray) -> np.ndarray:
         """What multiplies `table` for these users: [users, width]."""
-        return self.rows(users)
+        raise NotImplementedError
+
+    @property
+    def head(self) -> Head | None:
+        """The few items that can score highest, if the scores of the others have a bound."""
+        return None
+
+    def for_many(self, people: int) -> Scorer:
+        """The same scores, in the form that is fastest for a request about so many people."""
+        return self
 
     def contributions(
         self, users: np.ndarray, items: np.ndarray
@@ -91,10 +100,7 @@ class Factors(Scorer):
         return scores
 
     def rows(self, users: np.ndarray) -> np.ndarray:
-        scores = (self.users[users] @ self.items.T).astype(np.float32, copy=False)
-        scores += self.item_offsets
-        scores += self.user_offsets[users, None]
-        return scores
+        return self.vectors(users) @ self.table.T
 
     @cached_property
     def table(self) -> np.ndarray:
@@ -105,6 +111,21 @@ class Factors(Scorer):
         columns = self.users[users], np.ones((len(users), 1)), self.user_offsets[users, None]
         return np.concatenate(columns, axis=1, dtype=np.float32)
 
+    @cached_property
+    def head(self) -> Head | None:
+        if len(self.items) < 4 * _HEAD:
+            return None
+        norms = np.sqrt(np.einsum("ik,ik->i", self.items, self.items))
+        usual = np.linalg.norm(self.users[:: len(self.users) // 1000 + 1], axis=1).mean()
+        best, rest = np.split(np.argpartition(-usual * norms - self.item_offsets, _HEAD), [_HEAD])
+        best.sort()
+        few = dataclasses.replace(
+            self, items=self.items[best], item_offsets=self.item_offsets[best]
+        )
+        places = np.full(len(norms), -1, np.int32)
+        places[best] = np.arange(_HEAD)
+        return Head(few, best, places, norms[rest].max(), self.item_offsets[rest].max())
+
     def fits(self, users: int, items: int) -> bool:
         tables = self.users, self.items, self.user_offsets, self.item_offsets
         rank = self.users.shape[-1]
@@ -114,3 +135,25 @@ class Factors(Scorer):
             == [(users, rank), (items, rank), (users,), (items,)]
             and all(np.isfinite(table).all() for table in tables)
         )
+
+
+class Head(NamedTuple):
+    """The items with the longest vectors and largest offsets, which hold most lists whole.
+
+    Attributes:
+        scorer: scores these items alone.
+        items, places: their rows, in order; and each row's place among them, or -1.
+        norm, offset: the largest of any other item.
+    """
+
+    scorer: Factors
+    items: np.ndarray
+    places: np.ndarray
+    norm: float
+    offset: float
+
+    def bound(self, users: np.ndarray) -> np.ndarray:
+        """A score that no other item reaches, by p·q ≤ ‖p‖‖q‖, with room for rounding."""
+        reach = np.linalg.norm(self.scorer.users[users], axis=1) * self.norm
+        offsets = self.scorer.user_offsets[users]
+        return reach + offsets + self.offset + 1e-5 * (reach + abs(offsets) + abs(self.offset))

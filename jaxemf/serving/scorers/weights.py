@@ -1,0 +1,222 @@
+"""An items × items matrix that is kept as sparse links and low-rank factors."""
+
+from __future__ import annotations
+
+import dataclasses
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.sparse as sp
+
+from jaxemf import limits, runtime
+from jaxemf.graphs import blocks
+from jaxemf.graphs.factor import Entries, Factor, multiply, pad
+from jaxemf.graphs.graph import Stored, by_row
+from jaxemf.graphs.product import Product
+
+_PANEL, _BLOCK = 64, 256  # rows at a time: through the links, and through the whole table
+_COMPACT = 64  # cells of the matrix for each link, up to which it may be held whole
+_THIN = 16  # links for each row and column, below which a person reaches few of them
+_MOST_CANCELLATION = 100  # float32 then keeps attributions within about 3e-5 of the score
+_COMPILED_LINKS = 2**19  # with fewer, SciPy is done before a kernel would have compiled
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Weights:
+    """The matrix (Q inverse Qᵀ + (links − PQᵀ)ᵀ(links − PQᵀ)) ∘ boost.
+
+    Attributes:
+        links: a row for each person or label, over the items that it ties together.
+        users, items: P and Q. P covers the first rows of `links`, and is zero for the rest.
+    """
+
+    links: sp.csr_array
+    users: np.ndarray
+    items: np.ndarray
+    inverse: np.ndarray
+    boost: np.ndarray
+
+    @classmethod
+    def of_links(cls, links: sp.csr_array) -> Weights:
+        """linksᵀ links."""
+        none, items = np.zeros((0, 0), np.float32), links.shape[1]
+        return cls(links, none, none.reshape(items, 0), none, np.ones(items, np.float32))
+
+    def for_many(self, people: int) -> Weights:
+        """The same matrix, as a dense table if it is small and so many people pay for it."""
+        pays = self._is_compact and 3 * people >= 2 * len(self.items)
+        return self._tabled if pays else self
+
+    def rows(self, left: sp.csr_array) -> np.ndarray:
+        """left @ the matrix."""
+        scores = np.empty(left.shape, np.float32)
+
+        def fill(span: slice) -> None:
+            part = left if span.stop - span.start == len(scores) else left[span]
+            np.multiply(self._symmetric_rows(part), self.boost, out=scores[span])
+
+        runtime.parallel(fill, self._spans(scores))
+        return scores
+
+    def at(self, left: sp.csr_array, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """These cells of left @ the matrix."""
+        return self._symmetric_at(left, rows, items) * self.boost[items]
+
+    def shares(self, left: sp.csr_array, items: np.ndarray) -> sp.csr_array:
+        """What each entry of `left` adds to the score of its row's item."""
+        counts = blocks.lengths(left)
+        cells = self._symmetric_cells(np.repeat(items, counts), left.indices)
+        return blocks.refill(left, left.data * cells * np.repeat(self.boost[items], counts))
+
+    # Before the boost the matrix is symmetric, so a column can be read as a row.
+
+    def _symmetric_rows(self, left: sp.csr_array) -> np.ndarray:
+        if not self._is_thin:
+            met, tastes = self._halfway(left)
+            scores = self._back @ met
+            scores += self.items @ tastes
+            return scores.T
+        ours, theirs = self._low_rank
+        scores, met = (left @ ours) @ theirs.T, left @ self._back.matrix
+        for row, span in enumerate(map(slice, met.indptr[:-1], met.indptr[1:])):
+            scores[row] += self.links[met.indices[span]].T @ met.data[span]
+        return scores
+
+    def _halfway(self, left: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
+        """What then multiplies linksᵀ and Q, with a column for each row of `left`."""
+        count, back = left.shape[0], self._back.matrix
+        if count == 1:
+            met = (back[left.indices].T @ left.data)[:, None]
+        elif 40 * np.diff(back.indptr)[left.indices].sum() < back.nnz * (10 + count):  # few are met
+            met = (left @ back).T.toarray(order="C")
+        else:
+            met = self._forth @ left.T.toarray(order="C")
+        # Taking the factors off here keeps float32 from cancelling twice over.
+        tastes, people = (left @ self.items).T, met[: len(self.users)]
+        people -= self.users @ tastes
+        return met, self.inverse @ tastes - self.users.T @ people
+
+    def _symmetric_at(self, left: sp.csr_array, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        def pick(run: np.ndarray, places: np.ndarray, columns: np.ndarray) -> np.ndarray:
+            if len(run) > blocks.FEW_ROWS:
+                return self._symmetric_rows(left[run])[places, columns]
+            wanted, columns = np.unique(columns, return_inverse=True)
+            met, tastes = self._halfway(left[run])
+            return (self._back.matrix[wanted] @ met + self.items[wanted] @ tastes)[columns, places]
+
+        if not self._is_thin:
+            return by_row(pick, rows, items, self._spans)
+        (inward, outward), (ours, theirs) = self._factors, self._low_rank
+        distinct, rows = np.unique(rows, return_inverse=True)
+        met = Product(Stored(left[distinct], ("users", "items")), inward, "links")
+        values, tastes = Product(met, outward, "items").at(rows, items), left[distinct] @ ours
+        for part in blocks.slices(len(values), 2**10):  # the gathered rows stay in cache
+            gathered = tastes.take(rows[part], 0), theirs.take(items[part], 0)
+            values[part] += np.einsum("nk,nk->n", *gathered)
+        return values
+
+    def _symmetric_cells(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return self._symmetric_at(self._identity, rows, columns)
+
+    def _spans(self, rows: np.ndarray) -> list[slice]:
+        return blocks.slices(len(rows), _PANEL)
+
+    @cached_property
+    def _is_compact(self) -> bool:
+        return len(self.items) ** 2 <= _COMPACT * self.links.nnz
+
+    @cached_property
+    def _is_thin(self) -> bool:
+        """Whether to follow only the links that are met, and add the low-rank part at the end."""
+        # ‖PQᵀ‖²: how many times larger than a cell are the two parts that it is then the sum of.
+        cancellation = ((self.users.T @ self.users) * (self.items.T @ self.items)).sum()
+        few = self.links.nnz < _THIN * sum(self.links.shape) and not self._is_compact
+        return few and bool(cancellation <= _MOST_CANCELLATION)
+
+    @cached_property
+    def _forth(self) -> _Sparse:
+        return _Sparse(self.links, self._back.matrix.T)
+
+    @cached_property
+    def _back(self) -> _Sparse:
+        return _Sparse(self.links.T.tocsr(), self.links.T)
+
+    @cached_property
+    def _factors(self) -> tuple[Factor, Factor]:
+        return Factor(self._back.matrix), Factor(self.links)
+
+    @cached_property
+    def _identity(self) -> sp.csr_array:
+        return sp.eye_array(len(self.items), dtype=np.float32, format="csr")
+
+    @cached_property
+    def _low_rank(self) -> tuple[np.ndarray, np.ndarray]:
+        """All but linksᵀ links, as left @ rightᵀ."""
+        p, q = self.users, self.items
+        m = self.links[: len(p)].T @ p
+        return np.hstack([q @ (self.inverse + p.T @ p) - m, -q]), np.hstack([q, m])
+
+    @cached_property
+    def _tabled(self) -> Weights:
+        size, width = len(self.items), blocks.round_up(len(self.items), 16)
+        if 16 * size * width > limits.available_memory():
+            return self
+        # XLA reads an array where it lies only if it starts on a multiple of 64 bytes.
+        room = np.zeros(size * width + 16, np.float32)
+        table = room[-room.ctypes.data % 64 // 4 :][: size * width].reshape(size, width)
+
+        def fill(span: slice) -> None:
+            table[span, :size] = self._symmetric_rows(self._identity[span])
+
+        runtime.parallel(fill, self._spans(table))
+        return _Tabled(self.links, self.users, self.items, self.inverse, self.boost, table)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class _Tabled(Weights):
+    """The matrix before the boost, held whole: a person then costs one row of it per rating."""
+
+    table: np.ndarray
+
+    def for_many(self, people: int) -> Weights:
+        return self
+
+    def _symmetric_rows(self, left: sp.csr_array) -> np.ndarray:
+        count, size = left.shape
+        if self.links.nnz < _COMPILED_LINKS or not runtime.on_cpu():
+            return (left @ self.table)[:, :size]
+        return np.asarray(multiply(_entries(left, _BLOCK), self.table))[:count, :size]
+
+    def _symmetric_cells(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return self.table.ravel().take(rows * np.int64(self.table.shape[1]) + columns)
+
+    def _spans(self, rows: np.ndarray) -> list[slice]:
+        return blocks.slices(len(rows), _BLOCK)
+
+
+class _Sparse:
+    """A sparse matrix that multiplies dense panels: in SciPy, or compiled at twice the speed."""
+
+    def __init__(self, matrix: sp.csr_array, by_column: sp.csc_array) -> None:
+        self.matrix, self.by_column = matrix, by_column
+
+    def __matmul__(self, panel: np.ndarray) -> np.ndarray:
+        if panel.shape[1] != _PANEL or self.matrix.nnz < _COMPILED_LINKS or not runtime.on_cpu():
+            return (self.matrix if panel.shape[1] == 1 else self.by_column) @ panel
+        return np.array(multiply(self._entries, panel))
+
+    @cached_property
+    def _entries(self) -> Any:
+        return jax.device_put(_entries(self.matrix, self.matrix.shape[0]))
+
+
+def _entries(matrix: sp.csr_array, height: int) -> Entries:
+    """The matrix as `multiply` takes it, padded to one of a few shapes."""
+    capacity = max(2**17, 1 << (matrix.nnz + 16).bit_length())
+    return Entries(
+        pad(matrix.indptr, height + 1, np.int32, matrix.nnz),
+        pad(matrix.indices, capacity, np.int32),
+        pad(matrix.data, capacity, np.float32),
+    )
