@@ -7,6 +7,7 @@ returns a table X such that X Xᵀ is the ridge regression of any column on the 
 from __future__ import annotations
 
 import numpy as np
+import scipy.linalg
 import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
@@ -16,7 +17,7 @@ from jaxemf.graphs.building import check_amount
 from jaxemf.graphs.graph import Graph, Stored
 from jaxemf.graphs.product import unit_rows
 from jaxemf.objectives.interest import interest
-from jaxemf.objectives.spectrum import Spectrum, spectrum
+from jaxemf.objectives.spectrum import Spectrum, condense, spectrum
 
 _CELLS = 2**22  # of the table of descriptions, which every epoch reads
 _NARROWEST = 32
@@ -38,10 +39,10 @@ def item_profiles(data: Dataset, rank: int = 64, ridge: float = 3.0) -> Graph:
     traits, described = _traits(right * values, data.item_counts), descriptions(data)
     if not described.nnz:
         return _regression(traits, ridge, "items")
-    left, values, _ = spectrum(described, max(_NARROWEST, _CELLS // len(traits)), passes=2)
+    condensed = condense(described, max(_NARROWEST, _CELLS // len(traits)), passes=2)
     rated, labeled = data.item_counts > 0, blocks.lengths(described) > 0
     taggings = _amounts(data.tag_counts.sum(axis=1))
-    content = np.column_stack([left * values, taggings, labeled | (taggings != 0)])
+    content = np.column_stack([condensed, taggings, labeled | (taggings != 0)])
     if (new := ~rated & content.any(axis=1)).any():
         gram = content[rated].T @ content[rated] + np.eye(content.shape[1])
         traits[new] = content[new] @ np.linalg.solve(gram, content[rated].T @ traits[rated])
@@ -81,7 +82,9 @@ def _regression(traits: np.ndarray, ridge: float, rows: str) -> Graph:
     """X with X Xᵀ = F (FᵀF + ridge·I)⁻¹ Fᵀ, for the traits F."""
     if not check_amount("ridge", ridge):
         raise SettingError("the ridge of a profile must be above 0. Try 3.")
-    squares, turn = np.linalg.eigh((traits.T @ traits).astype(np.float64))
+    gram = (traits.T @ traits).astype(np.float64)
     # The floor keeps X Xᵀ below the identity in float32, and so the loss above zero.
-    scale = np.sqrt(np.maximum(squares, 0) + max(ridge, 1e-5 * squares[-1]))
-    return Stored(traits @ (turn / scale).astype(np.float32), (rows, "traits"))
+    ridge = max(ridge, 1e-5 * np.linalg.norm(gram))
+    root = scipy.linalg.cholesky(gram + ridge * np.eye(len(gram)))
+    inverse = scipy.linalg.lapack.dtrtri(root)[0].astype(np.float32)
+    return Stored(traits @ inverse, (rows, "traits"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,10 +24,14 @@ class Spectrum(NamedTuple):
     right: np.ndarray
 
 
-def multiply(matrix: sp.sparray, table: np.ndarray) -> np.ndarray:
-    """matrix @ table on all cores."""
-    runs = blocks.slices(table.shape[1], _COLUMNS)
-    return np.hstack(runtime.parallel(lambda run: matrix @ table[:, run], runs))
+def multiply(*factors: Any) -> np.ndarray:
+    """The product of sparse matrices and, last, a dense table, on all cores."""
+    *matrices, table = factors
+
+    def part(run: slice) -> np.ndarray:
+        return functools.reduce(lambda right, left: left @ right, matrices[::-1], table[:, run])
+
+    return np.hstack(runtime.parallel(part, blocks.slices(table.shape[1], _COLUMNS)))
 
 
 def spectrum(
@@ -39,19 +44,38 @@ def spectrum(
     """
     if matrix.shape[0] > matrix.shape[1]:  # only the short side has to be made orthogonal
         return Spectrum(*spectrum(matrix.T, rank, passes, seed, guess and guess[::-1])[::-1])
-    rows, columns = sp.csr_array(matrix), sp.csr_array(matrix.T)
-    shape = rows.shape[0], min(rank + _SPARE, rows.shape[0])
-    if shape[1] == shape[0]:
-        basis = np.eye(shape[0], dtype=np.float32)
-    else:
-        basis = np.random.default_rng(seed).standard_normal(shape, np.float32)
-        if guess:
-            known = np.flatnonzero(guess[0].any(axis=0))
-            basis[:, known] = guess[0][:, known]
-        for _ in range(passes):
-            basis = scipy.linalg.qr(multiply(rows, multiply(columns, basis)), mode="economic")[0]
-    image = multiply(columns, basis)
-    squares, turn = np.linalg.eigh((image.T @ image).astype(np.float64))
-    kept = np.flatnonzero(squares > 1e-6 * squares[-1])[::-1][:rank]
-    values, turn = np.sqrt(squares[kept]).astype(np.float32), turn[:, kept].astype(np.float32)
+    basis = _subspace(matrix, rank, passes, seed, guess and guess[0])
+    image = multiply(matrix.T, basis)
+    values, turn = _principal(image.T @ image, rank)
     return Spectrum(basis @ turn, values, image @ (turn / values))
+
+
+def condense(matrix: sp.sparray, rank: int, passes: int) -> np.ndarray:
+    """left * values of the `spectrum`, without the right vectors, which a wide matrix makes dear."""
+    if matrix.shape[0] > matrix.shape[1]:
+        left, values, _ = spectrum(matrix, rank, passes)
+        return left * values
+    basis = _subspace(matrix, rank, passes, 0, None)
+    values, turn = _principal(basis.T @ multiply(matrix, matrix.T, basis), rank)
+    return basis @ (turn * values)
+
+
+def _subspace(matrix: sp.sparray, rank: int, passes: int, seed: int, guess: Any) -> np.ndarray:
+    """Orthonormal columns that about span the leading left vectors."""
+    size = matrix.shape[0]
+    if rank + _SPARE >= size:
+        return np.eye(size, dtype=np.float32)
+    basis = np.random.default_rng(seed).standard_normal((size, rank + _SPARE), np.float32)
+    if guess is not None:
+        known = np.flatnonzero(guess.any(axis=0))
+        basis[:, known] = guess[:, known]
+    for _ in range(passes):
+        basis = scipy.linalg.qr(multiply(matrix, matrix.T, basis), mode="economic")[0]
+    return basis
+
+
+def _principal(gram: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    """The roots of the largest eigenvalues, and their vectors."""
+    squares, turn = np.linalg.eigh(gram.astype(np.float64))
+    kept = np.flatnonzero(squares > 1e-6 * squares[-1])[::-1][:rank]
+    return np.sqrt(squares[kept]).astype(np.float32), turn[:, kept].astype(np.float32)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -41,10 +40,16 @@ def all_pairs(params: Params, arrays: Arrays, hyper: Hyper) -> jax.Array:
     return (users * items).sum() + ridge * (jnp.trace(users) + jnp.trace(items))
 
 
+def _squares(params: Params, hyper: Hyper) -> jax.Array:
+    factors = (params.users**2).sum() + (params.items**2).sum()
+    biases = sum((bias**2).sum() for bias in jax.tree.leaves((params.user_bias, params.item_bias)))
+    return (hyper["prior"] * factors + hyper["bias_prior"] * biases) / 2
+
+
 @terms.table(defaults=_PRIORS, separable=True)
 def prior(params: Params, arrays: Arrays, hyper: Hyper) -> jax.Array:
     """(prior/2)(‖P‖² + ‖Q‖²) + (bias_prior/2)(‖b_users‖² + ‖b_items‖²)."""
-    return _weighted_squares(params, hyper, lambda rows, _: rows)
+    return _squares(params, hyper)
 
 
 @terms.table(
@@ -56,24 +61,15 @@ def expected(params: Params, arrays: Arrays, hyper: Hyper) -> jax.Array:
     ‖P‖² − ‖XᵀP‖² is the least of ‖P − FA‖² + ridge·‖A‖² over all maps A of the traits F.
     """
 
-    def predicted(rows: jax.Array, profiles: str) -> jax.Array:
-        # Not XᵀP itself: XLA would copy X to transpose it.
-        return jnp.matmul(rows.T, arrays.graphs[profiles], precision=EXACT)
+    def predicted(profiles: str, factors: jax.Array, bias: jax.Array | None) -> tuple[Any, Any]:
+        # One product for both, written so that XLA need not copy X to transpose it.
+        both = factors.T if bias is None else jnp.vstack([factors.T, bias])
+        both = jnp.matmul(both, arrays.graphs[profiles], precision=EXACT)
+        return both[: factors.shape[1]], both[factors.shape[1] :]
 
-    return -_weighted_squares(params, hyper, predicted)
-
-
-def _weighted_squares(
-    params: Params, hyper: Hyper, measure: Callable[[jax.Array, str], jax.Array]
-) -> jax.Array:
-    tables = (
-        ("prior", params.users, "user_profiles"),
-        ("prior", params.items, "item_profiles"),
-        ("bias_prior", params.user_bias, "user_profiles"),
-        ("bias_prior", params.item_bias, "item_profiles"),
-    )
-    parts = [hyper[w] / 2 * (measure(t, g) ** 2).sum() for w, t, g in tables if t is not None]
-    return sum(parts[1:], parts[0])
+    users, user_bias = predicted("user_profiles", params.users, params.user_bias)
+    items, item_bias = predicted("item_profiles", params.items, params.item_bias)
+    return -_squares(Params(users, items, user_bias, item_bias), hyper)
 
 
 def _start_with_biases(params: Params, arrays: Arrays, rank: Any, seed: Any) -> Params:

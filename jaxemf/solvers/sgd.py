@@ -91,7 +91,7 @@ class SGD(Solver):
         # An accelerator would have to ask the host about each tile.
         every = max(1, len(arrays.ratings) // _TALLIED) if runtime.on_cpu() else 1
         tally = len(arrays.ratings) / sizes[:, :, ::every].sum().astype(arrays.ratings.dtype)
-        schedule = Schedule(*np.array([len(sizes), sizes.shape[2], every], np.int32), tally)
+        schedule = Schedule(np.int32(len(sizes)), np.int32(sizes.shape[2]), np.int32(every), tally)
         route = Route(arrays.layout.by_item, every > 1)
         return Plan(*self.upload(arrays), arranged, schedule, route)
 
