@@ -7,7 +7,6 @@ returns a table X such that X Xᵀ is the ridge regression of any column on the 
 from __future__ import annotations
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
@@ -17,7 +16,7 @@ from jaxemf.graphs.building import check_amount
 from jaxemf.graphs.graph import Graph, Stored
 from jaxemf.graphs.product import unit_rows
 from jaxemf.objectives.interest import interest
-from jaxemf.objectives.spectrum import Spectrum, condense, spectrum
+from jaxemf.objectives.spectrum import Spectrum, condense, spectrum, whiten
 
 _CELLS = 2**22  # of the table of descriptions, which every epoch reads
 _NARROWEST = 32
@@ -79,12 +78,7 @@ def _amounts(counts: np.ndarray) -> np.ndarray:
 
 
 def _regression(traits: np.ndarray, ridge: float, rows: str) -> Graph:
-    """X with X Xᵀ = F (FᵀF + ridge·I)⁻¹ Fᵀ, for the traits F."""
     if not check_amount("ridge", ridge):
         raise SettingError("the ridge of a profile must be above 0. Try 3.")
-    gram = (traits.T @ traits).astype(np.float64)
     # The floor keeps X Xᵀ below the identity in float32, and so the loss above zero.
-    ridge = max(ridge, 1e-5 * np.linalg.norm(gram))
-    root = scipy.linalg.cholesky(gram + ridge * np.eye(len(gram)))
-    inverse = scipy.linalg.lapack.dtrtri(root)[0].astype(np.float32)
-    return Stored(traits @ inverse, (rows, "traits"))
+    return Stored(whiten(traits, ridge, floor=1e-5), (rows, "traits"))

@@ -13,7 +13,7 @@ from jaxemf import runtime
 from jaxemf.graphs import blocks
 
 _SPARE = 16  # more columns than asked for, so that the last ones converge too
-_COLUMNS = 48  # multiplied at a time
+_COLUMNS, _ROWS = 48, 2**14  # multiplied at a time
 
 
 class Spectrum(NamedTuple):
@@ -51,7 +51,7 @@ def spectrum(
 
 
 def condense(matrix: sp.sparray, rank: int, passes: int) -> np.ndarray:
-    """left * values of the `spectrum`, without the right vectors, which a wide matrix makes dear."""
+    """left * values of the `spectrum`, without the cost of a wide matrix's right vectors."""
     if matrix.shape[0] > matrix.shape[1]:
         left, values, _ = spectrum(matrix, rank, passes)
         return left * values
@@ -70,8 +70,25 @@ def _subspace(matrix: sp.sparray, rank: int, passes: int, seed: int, guess: Any)
         known = np.flatnonzero(guess.any(axis=0))
         basis[:, known] = guess[:, known]
     for _ in range(passes):
-        basis = scipy.linalg.qr(multiply(matrix, matrix.T, basis), mode="economic")[0]
-    return basis
+        basis = whiten(multiply(matrix, matrix.T, basis))
+    return whiten(basis)  # once more, for what float32 lost
+
+
+def whiten(table: np.ndarray, ridge: float = 0.0, floor: float = 1e-12) -> np.ndarray:
+    """X with X Xᵀ = F (FᵀF + ridge·I)⁻¹ Fᵀ, for a `table` F. Without a ridge it is orthonormal.
+
+    The ridge is at least `floor` times the size of FᵀF. On a tall table this is several times
+    faster than a QR decomposition.
+    """
+
+    def gram_of(run: slice) -> np.ndarray:
+        rows = table[run].astype(np.float64)
+        return rows.T @ rows
+
+    gram = sum(runtime.parallel(gram_of, blocks.slices(len(table), _ROWS)), np.zeros(()))
+    ridge = max(ridge, floor * float(np.linalg.norm(gram))) or 1.0
+    root = scipy.linalg.cholesky(gram + ridge * np.eye(len(gram)))
+    return table @ scipy.linalg.lapack.dtrtri(root)[0].astype(np.float32)
 
 
 def _principal(gram: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:

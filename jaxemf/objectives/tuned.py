@@ -62,9 +62,9 @@ def expected(params: Params, arrays: Arrays, hyper: Hyper) -> jax.Array:
     """
 
     def predicted(profiles: str, factors: jax.Array, bias: jax.Array | None) -> tuple[Any, Any]:
-        # One product for both, written so that XLA need not copy X to transpose it.
-        both = factors.T if bias is None else jnp.vstack([factors.T, bias])
-        both = jnp.matmul(both, arrays.graphs[profiles], precision=EXACT)
+        # One product for both. With X on the left, XLA would copy it to transpose it.
+        both = factors if bias is None else jnp.column_stack([factors, bias])
+        both = jnp.einsum("nk,nt->kt", both, arrays.graphs[profiles], precision=EXACT)
         return both[: factors.shape[1]], both[factors.shape[1] :]
 
     users, user_bias = predicted("user_profiles", params.users, params.user_bias)

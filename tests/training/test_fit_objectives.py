@@ -13,7 +13,7 @@ from jaxemf import Params, datasets, losses, split, terms
 from jaxemf.errors import DataError, SettingError
 from jaxemf.objectives.interest import interest
 from jaxemf.objectives.profiles import descriptions, item_profiles, user_profiles
-from jaxemf.objectives.spectrum import spectrum
+from jaxemf.objectives.spectrum import condense, spectrum
 from jaxemf.serving.scorers.neighborhood import neighborhood
 from jaxemf.training import fit_ranker
 
@@ -167,3 +167,15 @@ def test_bad_graph_settings_are_named():
         jaxemf.train(losses.ranking, DATA, graphs={"interest": {"contrast": -1}})
     with pytest.raises(SettingError, match="ridge"):
         jaxemf.train(losses.rating, DATA, graphs={"item_profiles": {"ridge": 0}})
+
+
+@pytest.mark.parametrize("filled", [3, 25, 90])
+def test_the_spectrum_survives_a_low_rank_and_values_far_apart(filled):
+    values = np.zeros(90)
+    values[:filled] = np.geomspace(100, 0.01, 90)[:filled]
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(120, 90)))[0]
+    matrix = sp.csr_array((turn * values).T, dtype=np.float32)
+    found, wanted = spectrum(matrix, 40, passes=6), values[: min(filled, 40)]
+    np.testing.assert_allclose(found.values, wanted, rtol=2e-3)
+    np.testing.assert_allclose(found.left.T @ found.left, np.eye(len(wanted)), atol=1e-4)
+    np.testing.assert_allclose(np.linalg.norm(condense(matrix, 40, 6), axis=0), wanted, rtol=2e-3)
