@@ -13,8 +13,8 @@ from jaxemf.evaluation.explainability import EXPLAINABILITY, explainability_curv
 from jaxemf.evaluation.held_out import HeldOut, held_out, known
 from jaxemf.evaluation.ranking import RANKING, Lists
 from jaxemf.serving.explain.tables import cells
-from jaxemf.serving.top import best_of_each
 from jaxemf.serving.scorers import fallback
+from jaxemf.serving.top import best_of_each
 
 if TYPE_CHECKING:
     from jaxemf.serving.model import Model

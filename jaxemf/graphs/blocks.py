@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,6 +26,11 @@ def round_up(size: int, multiple: int) -> int:
     return max(-(-size // multiple), 1) * multiple
 
 
+def padded_size(size: int) -> int:
+    """`size` rounded up by at most an eighth, so that arrays of like length share a compilation."""
+    return round_up(size, 2 ** max(size.bit_length() - 4, 0))
+
+
 def slices(size: int, step: int) -> list[slice]:
     """Cut range(size) into runs of `step`."""
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
@@ -44,6 +50,12 @@ def spans(costs: np.ndarray, budget: int | None = None) -> list[slice]:
 def lengths(matrix: sp.csr_array) -> np.ndarray:
     """Stored entries in each row."""
     return np.diff(matrix.indptr).astype(np.int64)
+
+
+def starts(sizes: np.ndarray) -> np.ndarray:
+    """Where rows of these lengths start, and the last one ends, in the smallest index type."""
+    totals = np.concatenate([[0], np.cumsum(sizes)])
+    return totals.astype(sp.get_index_dtype(maxval=totals[-1]))
 
 
 def row_of(matrix: sp.csr_array) -> np.ndarray:
@@ -83,11 +95,11 @@ def nonzero(block: Any) -> sp.csr_array:
         index = sp.get_index_dtype(maxval=max(cells.nnz, *cells.shape))
         cells.indices, cells.indptr = sp.safely_cast_index_arrays(cells, index)
         return cells
-    kept = block != 0  # several times faster than SciPy's route through coordinates
-    starts = np.concatenate([[0], np.cumsum(kept.sum(axis=1))])
-    index = sp.get_index_dtype(maxval=max(starts[-1], *block.shape))
-    cols = np.broadcast_to(np.arange(block.shape[1], dtype=index), block.shape)[kept]
-    return sp.csr_array((block[kept], cols, starts.astype(index)), block.shape, np.float32)
+    cells = np.flatnonzero(block != 0)  # several times faster than SciPy's route
+    firsts = np.arange(block.shape[0] + 1) * block.shape[1]
+    sizes = np.diff(np.searchsorted(cells, firsts))
+    cols = (cells - np.repeat(firsts[:-1], sizes)).astype(np.int32)
+    return sp.csr_array((block.ravel()[cells], cols, starts(sizes)), block.shape, np.float32)
 
 
 def tidy(block: Block) -> sp.csr_array:
@@ -103,32 +115,43 @@ def densify(block: Block) -> np.ndarray:
 
 
 class Cells:
-    """Looks up cells of a sparse matrix by bisection; SciPy's own lookup may scan whole rows."""
+    """Looks up cells of a block; SciPy's own lookup may scan whole rows."""
 
-    def __init__(self, matrix: sp.csr_array) -> None:
-        self.matrix = matrix if matrix.has_sorted_indices else matrix.sorted_indices()
-        keys = row_of(matrix) * matrix.shape[1] + self.matrix.indices
-        self._keys = np.append(keys, np.iinfo(np.int64).max)
-        self._values = np.append(self.matrix.data, np.float32(0))
+    def __init__(self, matrix: Block) -> None:
+        self.matrix, size = matrix, matrix.shape[0] * matrix.shape[1]
+        self.is_full = isinstance(matrix, np.ndarray) or size <= min(32 * matrix.nnz, 2**25)
+
+    @cached_property
+    def _table(self) -> tuple[np.ndarray | None, np.ndarray]:
+        """The sorted numbers of the stored cells and their values, or else the value of each."""
+        if self.is_full:
+            return None, densify(self.matrix).ravel()
+        matrix = self.matrix if self.matrix.has_sorted_indices else self.matrix.sorted_indices()
+        keys = row_of(matrix) * matrix.shape[1] + matrix.indices
+        return np.append(keys, np.iinfo(np.int64).max), np.append(matrix.data, np.float32(0))
 
     def at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         """The value of each cell, 0 where none is stored."""
-        keys = rows.astype(np.int64) * self.matrix.shape[1] + cols
-        found = np.searchsorted(self._keys, keys)
-        return np.where(self._keys[found] == keys, self._values[found], 0)
+        (keys, values), wanted = self._table, rows * np.int64(self.matrix.shape[1]) + cols
+        if keys is None:
+            return values[wanted]
+        found = np.searchsorted(keys, wanted)
+        return np.where(keys[found] == wanted, values[found], 0)
 
 
 def pair_dots(left: Cells, right: Cells, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
     """left[row] · right[col] per pair. Each walks its shorter row, so a huge row costs little."""
-    dots = np.zeros(len(rows), np.float32)
-    left_sizes, right_sizes = lengths(left.matrix)[rows], lengths(right.matrix)[cols]
+    dots, sizes = np.zeros(len(rows), np.float32), lengths(right.matrix)[cols]
+    shorter = np.zeros(len(rows), bool) if left.is_full else lengths(left.matrix)[rows] < sizes
+    if shorter.any():
+        sizes[shorter] = lengths(left.matrix)[rows[shorter]]
     for walked, walked_rows, searched, searched_rows, chosen in (
-        (left, rows, right, cols, np.flatnonzero(left_sizes < right_sizes)),
-        (right, cols, left, rows, np.flatnonzero(left_sizes >= right_sizes)),
+        (left, rows, right, cols, np.flatnonzero(shorter)),
+        (right, cols, left, rows, np.flatnonzero(~shorter)),
     ):
-        for span in spans(np.minimum(left_sizes, right_sizes)[chosen]):
+        for span in spans(sizes[chosen], BLOCK_CELLS // 8):
             pairs = chosen[span]
             part = walked.matrix[walked_rows[pairs]]
-            others = searched.at(searched_rows[pairs][row_of(part)], part.indices)
+            others = searched.at(np.repeat(searched_rows[pairs], lengths(part)), part.indices)
             dots[pairs] = row_sums(part, part.data * others)
     return dots

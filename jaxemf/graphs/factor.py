@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Iterator
 from functools import cached_property
@@ -19,6 +20,7 @@ from jaxemf.graphs.blocks import (
     Block,
     Cells,
     lengths,
+    padded_size,
     pattern,
     round_up,
     slices,
@@ -29,7 +31,7 @@ PANEL_BYTES = 2**25  # of a dense slice of the right-hand matrix
 DENSE_BYTES_PER_ENTRY = 32  # dense forms are kept only while memory follows the stored entries
 SPARSE_STEP = 1.0  # the time of one multiply-add in SciPy, the unit of every cost here
 THIN = 14  # on a CPU, a tile with one cell in so many stored is faster as a list of its entries
-_UNROLL = 16
+_SPARE = 16  # entries past a tile's last, which the kernel may read
 _making_panels = threading.Lock()  # or every thread of the first product would make its own
 
 
@@ -43,28 +45,27 @@ class Entries(NamedTuple):
 
 @runtime.kernel()
 def multiply(left: jax.Array | Entries, right: jax.Array) -> jax.Array:
-    """left @ right in full float32 precision; exact for int8."""
-    total = jnp.int32 if right.dtype == jnp.int8 else jnp.float32
+    """left @ right in full float32 precision; exact for int8 values below 64."""
+    narrow, total, unroll = jnp.float32, jnp.float32, _SPARE
+    if right.dtype == jnp.int8:
+        narrow, total, unroll = jnp.int16, jnp.int32, 8  # eight such products fit int16
     if not isinstance(left, Entries):
         product = jnp.matmul(left, right, precision="highest", preferred_element_type=total)
         return product.astype(jnp.float32)
 
+    def part(array: jax.Array, first: jax.Array, size: int) -> jax.Array:
+        return jax.lax.dynamic_slice_in_dim(array, first, size, allow_negative_indices=False)
+
     def row(start: jax.Array, stop: jax.Array) -> jax.Array:
         def add(step: jax.Array, sums: jax.Array) -> jax.Array:
-            first = start + step * _UNROLL
-            cols, values = (jax.lax.dynamic_slice(a, (first,), (_UNROLL,)) for a in left[1:])
-            values = jnp.where(first + jnp.arange(_UNROLL) < stop, values, 0).astype(total)
-            for n in range(_UNROLL):  # unrolled, so that the sums pass through memory once
-                picked = jax.lax.dynamic_index_in_dim(
-                    right, cols[n], 0, False, allow_negative_indices=False
-                )
-                sums += values[n] * picked.astype(total)
-            return sums
+            first = start + step * unroll
+            cols, values = part(left.cols, first, unroll), part(left.values, first, unroll)
+            values = jnp.where(first + jnp.arange(unroll) < stop, values, 0).astype(narrow)
+            picked = (values[n] * part(right, cols[n], 1)[0].astype(narrow) for n in range(unroll))
+            return sums + sum(picked)  # unrolled, so that the sums pass through memory once
 
-        steps = (stop - start + _UNROLL - 1) // _UNROLL
-        return jax.lax.fori_loop(0, steps, add, jnp.zeros(right.shape[1], total)).astype(
-            jnp.float32
-        )
+        steps, zeros = (stop - start + unroll - 1) // unroll, jnp.zeros(right.shape[1], total)
+        return jax.lax.fori_loop(0, steps, add, zeros).astype(jnp.float32)
 
     return jax.lax.map(lambda span: row(*span), (left.starts[:-1], left.starts[1:]))
 
@@ -76,8 +77,42 @@ def pad(array: np.ndarray, length: int, dtype: Any, fill: int = 0) -> np.ndarray
     return padded
 
 
-def dense_tile(part: Block, shape: tuple[int, int], dtype: Any) -> np.ndarray:
-    """`part` as a dense array, padded with zeros."""
+def panel_width(n_cols: int, column_bytes: int, most: float = np.inf) -> int:
+    """The width that cuts these columns into the fewest equal panels that are small enough."""
+    budget = PANEL_BYTES * (1 if runtime.on_cpu() else 32)
+    count = max(math.ceil(n_cols / min(budget / max(column_bytes, 1), most)), 1)
+    return round_up(-(-n_cols // count), 128)
+
+
+class Tiles:
+    """Any run of a matrix's rows in one fixed shape, as either argument of `multiply`."""
+
+    def __init__(self, matrix: Block, height: int, dtype: Any, thin: bool = False) -> None:
+        self._matrix, self._height, self._dtype = matrix, height, dtype
+        self._depth = round_up(matrix.shape[1], 64)
+        self._capacity = height * self._depth // THIN if thin and sp.issparse(matrix) else 0
+
+    def __getitem__(self, rows: slice) -> np.ndarray | Entries:
+        """The rows as a left-hand tile."""
+        if self._capacity:
+            ends = self._matrix.indptr[rows.start : rows.stop + 1]
+            if ends[-1] - ends[0] <= self._capacity:
+                return Entries(pad(ends, self._height + 1, np.int32, ends[-1]), *self._entries)
+        return _padded(self._matrix[rows], (self._height, self._depth), self._dtype)
+
+    def panel(self, rows: slice, width: int) -> np.ndarray:
+        """The rows as the columns of a right-hand panel."""
+        return _padded(self._matrix[rows].T.tocsr(), (self._depth, width), self._dtype)
+
+    @cached_property
+    def _entries(self) -> tuple[jax.Array, jax.Array]:
+        matrix = self._matrix
+        size = self._capacity if matrix.nnz <= self._capacity else padded_size(matrix.nnz)
+        cols = pad(matrix.indices, size + _SPARE, np.int32)
+        return jax.device_put((cols, pad(matrix.data, size + _SPARE, self._dtype)))
+
+
+def _padded(part: Block, shape: tuple[int, int], dtype: Any) -> np.ndarray:
     if isinstance(part, np.ndarray):
         tile = np.zeros(shape, dtype)
         tile[: part.shape[0], : part.shape[1]] = part
@@ -98,13 +133,11 @@ class Factor:
         self._given = matrix
         self.shape: tuple[int, int] = matrix.shape
         self.dtype = np.dtype(np.int8 if small_integers else np.float32)
-        self.depth = round_up(self.shape[0], 128)
-        budget = PANEL_BYTES * (1 if runtime.on_cpu() else 32)
-        count = -(-self.depth * max(self.shape[1], 1) * self.dtype.itemsize // budget)
-        self.width = round_up(-(-self.shape[1] // count), 128)
+        self.depth = round_up(self.shape[0], 64)
+        self.width = panel_width(self.shape[1], self.depth * self.dtype.itemsize)
         size = self.shape[0] * self.shape[1] * self.dtype.itemsize
         self._keeps_panels = size <= DENSE_BYTES_PER_ENTRY * matrix.nnz
-        self._panels: list[tuple[slice, jax.Array]] = []
+        self._kept: list[tuple[slice, jax.Array]] = []
 
     @cached_property
     def matrix(self) -> sp.csr_array:
@@ -132,29 +165,18 @@ class Factor:
         )
         return self.shape[1] * (n_rows / 2 + work * self.dtype.itemsize / 100)
 
-    def tile(self, part: Block, height: int, thin: bool = True) -> np.ndarray | Entries:
-        """A run of left-hand rows as `multiply` takes it."""
-        capacity = height * self.depth // THIN
-        if isinstance(part, np.ndarray) or part.nnz > capacity or not (thin and runtime.on_cpu()):
-            return dense_tile(part, (height, self.depth), self.dtype)
-        return Entries(
-            pad(part.indptr, height + 1, np.int32, part.nnz),
-            pad(part.indices, capacity + _UNROLL, np.int32),
-            pad(part.data, capacity + _UNROLL, self.dtype),
-        )
-
-    def panels(self) -> Iterator[tuple[slice, jax.Array]]:
+    def _panels(self) -> Iterator[tuple[slice, jax.Array]]:
         """Runs of columns, each with its dense panel of one fixed shape."""
         if not self._keeps_panels:
             return self._make_panels()
         with _making_panels:
-            self._panels = self._panels or list(self._make_panels())
-        return iter(self._panels)
+            self._kept = self._kept or list(self._make_panels())
+        return iter(self._kept)
 
     def _make_panels(self) -> Iterator[tuple[slice, jax.Array]]:
         for cols in slices(self.shape[1], self.width):
             part = (self._given if self.width >= self.shape[1] else self._given[:, cols]).tocsr()
-            yield cols, jax.device_put(dense_tile(part, (self.depth, self.width), self.dtype))
+            yield cols, jax.device_put(_padded(part, (self.depth, self.width), self.dtype))
 
     def times(self, left: Block) -> Block:
         """left @ factor, dense or sparse, by whichever way is cheapest."""
@@ -168,11 +190,20 @@ class Factor:
             if steps <= passes:
                 return left @ self.matrix
             by_column = left.T if isinstance(left, np.ndarray) else left.T.toarray(order="C")
-            return np.ascontiguousarray((self._given.T @ by_column).T)
+            return _transposed(self._given.T @ by_column)
         product = np.empty((n_rows, self.shape[1]), np.float32)
-        for cols, panel in self.panels():
+        for cols, panel in self._panels():
             for rows in slices(n_rows, height):
-                values = multiply(self.tile(left[rows], height), panel)
+                tiles = Tiles(left[rows], height, self.dtype, thin=runtime.on_cpu())
                 target = product[rows, cols]
-                target[:] = np.asarray(values)[: target.shape[0], : target.shape[1]]
+                values = multiply(tiles[0:height], panel)
+                target[:] = np.asarray(values)[: len(target), : target.shape[1]]
         return product
+
+
+def _transposed(matrix: np.ndarray) -> np.ndarray:
+    """A copy of matrix.T, made in strips that stay in cache: three times as fast as at once."""
+    turned = np.empty(matrix.shape[::-1], matrix.dtype)
+    for strip in slices(len(matrix), max(2**14 // max(matrix.shape[1], 1), 1)):
+        turned[:, strip] = matrix[strip].T
+    return turned

@@ -154,10 +154,7 @@ class Graph:
 
     def _at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         def pick(run: np.ndarray, local: np.ndarray, cols: np.ndarray) -> np.ndarray:
-            block = self.block(run)
-            if block.shape[0] * block.shape[1] > 16 * blocks.BLOCK_CELLS and sp.issparse(block):
-                return blocks.Cells(block).at(local, cols)
-            return blocks.densify(block)[local, cols]
+            return blocks.Cells(self.block(run)).at(local, cols)
 
         return by_row(pick, rows, cols, self.spans)
 
@@ -189,12 +186,15 @@ def by_row(
 ) -> np.ndarray:
     """One value per pair, from `answer(distinct rows, each pair's place among them, cols)`."""
     order = np.argsort(rows, kind="stable")
-    starts = np.flatnonzero(np.diff(rows[order].astype(np.int64), prepend=-1, append=-1))
-    distinct, values = rows[order[starts[:-1]]], np.empty(len(rows), np.float32)
+    rows, values = rows[order], np.empty(len(rows), np.float32)
+    starts = np.flatnonzero(np.concatenate([[True], rows[1:] != rows[:-1], [len(rows) > 0]]))
+    distinct = rows[starts[:-1]]
 
     def fill(span: slice) -> None:
         pairs = order[starts[span.start] : starts[span.stop]]
-        local = np.repeat(np.arange(span.stop - span.start), np.diff(starts)[span])
+        local = np.repeat(
+            np.arange(span.stop - span.start), np.diff(starts[span.start : span.stop + 1])
+        )
         values[pairs] = answer(distinct[span], local, cols[pairs])
 
     runtime.parallel(fill, cut(distinct))
@@ -224,7 +224,7 @@ class Stored(Graph):
         return blocks.Cells(self.matrix)
 
     def _at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        return self._cells.at(rows, cols) if sp.issparse(self.matrix) else self.matrix[rows, cols]
+        return self._cells.at(rows, cols)
 
 
 def axis_sizes(data: Dataset) -> dict[str, int]:

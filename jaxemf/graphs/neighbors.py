@@ -13,12 +13,13 @@ from numpy.typing import ArrayLike
 from jaxemf import limits, runtime
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import check_count
-from jaxemf.graphs import blocks, nearest
+from jaxemf.graphs import blocks
 from jaxemf.graphs.building import builder, check_amount, costly
 from jaxemf.graphs.factor import DENSE_BYTES_PER_ENTRY, Factor
 from jaxemf.graphs.graph import Stored, read_histories
-from jaxemf.graphs.nearest import Cosine, Lists
+from jaxemf.graphs.nearest import Cosine
 from jaxemf.graphs.product import Product
+from jaxemf.graphs.strongest import Lists, as_matrix
 
 PAIRS_PER_STEP = 2**14
 
@@ -74,7 +75,7 @@ def _find(data: Dataset, axis: str, vectors: sp.sparray, k: int, mesh: Mesh | No
 
 def _members(lists: Lists, n_cols: int) -> sp.csr_array:
     """1 where the column is a neighbor of the row."""
-    return nearest.as_matrix(lists[0], np.ones(lists[0].shape, np.float32), n_cols)
+    return as_matrix(lists[0], np.ones(lists[0].shape, np.float32), n_cols)
 
 
 class _Ratings:

@@ -10,7 +10,7 @@ from jaxemf.graphs.blocks import Block, Cells
 from jaxemf.graphs.factor import Factor
 from jaxemf.graphs.graph import Graph, above, by_row
 
-CELLS_PER_PAIR = 100  # a pair on its own costs about as much as this many cells of a block
+CELLS_PER_STEP = 6  # a step of one pair's dot product costs as much as this many dense cells
 
 
 class Product(Graph):
@@ -51,18 +51,24 @@ class Product(Graph):
         return own + self.left._widths(rows)
 
     def _at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        distinct = np.flatnonzero(np.bincount(rows))
-        if len(distinct) <= blocks.FEW_ROWS or (
-            self._widths(distinct).sum() <= CELLS_PER_PAIR * len(rows)
-        ):
+        if self._blocks_are_cheaper(rows, cols):
             return super()._at(rows, cols)
 
         def dots(run: np.ndarray, local: np.ndarray, cols: np.ndarray) -> np.ndarray:
-            return blocks.pair_dots(
-                Cells(blocks.nonzero(self.left.block(run))), self.right.columns, local, cols
-            )
+            return blocks.pair_dots(Cells(self.left.block(run)), self.right.columns, local, cols)
 
         return self._finish(by_row(dots, rows, cols, self.left.spans))
+
+    def _blocks_are_cheaper(self, rows: np.ndarray, cols: np.ndarray) -> bool:
+        """Whether whole rows cost less than a dot product per pair, going by a sample of those."""
+        distinct, stride = np.flatnonzero(np.bincount(rows)), len(rows) // 1000 + 1
+        if len(distinct) <= blocks.FEW_ROWS:
+            return True
+        sizes = blocks.lengths(self.right.columns.matrix)[cols[::stride]]
+        steps = (np.minimum(self.left._widths(rows[::stride]), sizes).mean() + 2) * len(rows)
+        widths = self._widths(distinct)
+        is_dense = 32 * widths.mean() > self.shape[1]
+        return widths.sum() <= steps * CELLS_PER_STEP / (1 if is_dense else 6)
 
 
 def unit_rows(vectors: sp.csr_array) -> sp.csr_array:

@@ -10,17 +10,26 @@ from numpy.typing import ArrayLike
 
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import check_count
-from jaxemf.graphs import blocks, building, nearest, tags
+from jaxemf.graphs import blocks, building, factor, tags
 from jaxemf.graphs.blocks import Block
 from jaxemf.graphs.building import builder, check_switch
 from jaxemf.graphs.factor import Factor
 from jaxemf.graphs.graph import Graph, Stored, read_histories
-from jaxemf.graphs.nearest import Lists
 from jaxemf.graphs.product import Product, unit_rows
-from jaxemf.graphs.strongest import check_top_k, mutual, strongest_links
+from jaxemf.graphs.strongest import (
+    Lists,
+    as_matrix,
+    check_top_k,
+    mutual,
+    strongest,
+    strongest_links,
+)
 from jaxemf.graphs.tags import Part
+from jaxemf.graphs.tiled import nearest_in_tiles
 
 TagSets = tuple[sp.csr_array, np.ndarray]
+
+FEW = 16  # with one pair in so many sharing a tag, each such pair is best taken on its own
 
 
 @builder("matrix", "tag_counts")
@@ -45,7 +54,7 @@ def user_tag_similarity(
     profiles = _Profiles(data, liking, check_switch("center", center), least)
     if top_k is None:
         return UserTagLinks(profiles, profiles.peers.among_themselves(), None)
-    lists = strongest_links(profiles.peers.among_themselves(), top_k)
+    lists = profiles.peers.strongest(top_k)
     del profiles.peers  # large, and needed again only for new users
     return UserTagLinks(profiles, mutual(lists, "users"), lists)
 
@@ -63,9 +72,8 @@ def item_tag_similarity(
     """
     least, top_k = check_count("common_tags", common_tags), check_top_k(top_k, data.shape[1])
     vectors = building.part(data, "tag_relevance", relevance).sparse()
-    peers = _Peers(vectors, blocks.nonzero(data.tag_counts), least, "items")
-    links = peers.among_themselves()
-    return links if top_k is None else mutual(strongest_links(links, top_k), "items")
+    peers = _Peers(vectors, blocks.pattern(blocks.nonzero(data.tag_counts)), least, "items")
+    return peers.among_themselves() if top_k is None else mutual(peers.strongest(top_k), "items")
 
 
 class _Peers:
@@ -74,18 +82,32 @@ class _Peers:
     def __init__(
         self, vectors: sp.csr_array, tag_sets: sp.csr_array, least: int, axis: str
     ) -> None:
-        self.vectors, self.least, self.axis = unit_rows(vectors), least, axis
+        self.vectors, self.tag_sets, self.least = unit_rows(vectors), tag_sets, least
+        self.axis, self.directions = axis, Factor(self.vectors.T)
         # A linked pair shares a tag besides the least − 1 commonest, so those need no product.
         # That keeps a tag on every item from making every pair a candidate.
-        counts = Factor(tag_sets.T).lengths
-        self.commonest = np.argsort(-counts)[: min(least - 1, 8)]
+        self.commonest = np.argsort(-Factor(tag_sets.T).lengths)[: min(least - 1, 8)]
         self.rare, self.has_commonest = self.split(tag_sets, vectors)
-        self.directions, self.rare_tags = Factor(self.vectors.T), Factor(self.rare.T, True)
+        self.rare_tags = Factor(self.rare.T, True)
 
     def among_themselves(self) -> _Links:
         """The links between the peers."""
         own = np.arange(self.vectors.shape[0])
         return _Links(self, self.vectors, (self.rare, self.has_commonest), own)
+
+    def strongest(self, k: int) -> Lists:
+        """Each peer's k strongest links: in tiles, unless few pairs share a rare tag."""
+        candidates = np.square(self.rare_tags.lengths, dtype=float).sum()
+        if (
+            FEW * candidates * factor.SPARSE_STEP
+            <= np.count_nonzero(blocks.lengths(self.rare)) ** 2
+        ):
+            return strongest_links(self.among_themselves(), k)
+        norms = np.ones(self.vectors.shape[0], np.float32)
+        cols, close = nearest_in_tiles(
+            self.vectors, norms, k, marks=self.tag_sets, least=self.least
+        )
+        return cols, np.copysign(np.sqrt(np.abs(close)), close)
 
     def split(self, tag_sets: sp.csr_array, vectors: sp.csr_array) -> TagSets:
         """Each row's other tags as a 0/1 matrix, and its commonest ones as the bits of a byte."""
@@ -112,7 +134,7 @@ class _Links(Graph):
 
     def block(self, rows: np.ndarray) -> Block:
         shared = self._shared.block(rows)
-        if isinstance(shared, np.ndarray) or shared.nnz > len(rows) * self.shape[1] // 16:
+        if isinstance(shared, np.ndarray) or shared.nnz > len(rows) * self.shape[1] // FEW:
             linked = self._linked(blocks.densify(shared), rows[:, None], np.arange(self.shape[1]))
             return blocks.densify(self._cosines.block(rows)) * linked
         linked = self._linked(shared.data, rows[blocks.row_of(shared)], shared.indices)
@@ -143,7 +165,7 @@ class _Profiles:
     @cached_property
     def peers(self) -> _Peers:
         ratings = self.data.matrix
-        tag_sets = self._applied if self._applied.nnz else self._liked_tags(ratings)
+        tag_sets = blocks.pattern(self._applied if self._applied.nnz else self._liked_tags(ratings))
         return _Peers(self._vectors(self._preference, ratings), tag_sets, self._least, "users")
 
     def against(self, histories: sp.csr_array, own: np.ndarray) -> Graph:
@@ -192,8 +214,8 @@ class UserTagLinks(Graph):
 def _cut_newcomers(links: sp.csr_array, own: np.ndarray, lists: Lists) -> sp.csr_array:
     """Keep a new user's strongest links, and those that would enter a training user's list."""
     (peers, values), rows, cols = lists, blocks.row_of(links), links.indices
-    top = nearest.strongest(links, peers.shape[1])[0]
-    is_top = blocks.Cells(nearest.as_matrix(top, top >= 0, links.shape[1])).at(rows, cols) > 0
+    top = strongest(links, peers.shape[1])[0]
+    is_top = blocks.Cells(as_matrix(top, top >= 0, links.shape[1])).at(rows, cols) > 0
     margin = links.data - np.where(peers[cols, -1] >= 0, values[cols, -1], -np.inf)
     enters, tied = margin > 0, np.abs(margin) < 1e-5
     # Within rounding of a list's last place, only someone who is on the list already stays.

@@ -98,16 +98,19 @@ def tag_explainability(
     relevant = building.part(data, "tag_relevance", relevance, preference=liking)
     factor = Factor(relevant.sparse().T)
 
+    rated = []  # the sums at the rated pairs, if they had to be found
+
     def largest() -> dict[str, np.ndarray]:
         sums = Product(deviations(liking, data.matrix), factor, "items")
-        return {"value": sums.at(data.user_rows, data.item_rows).max(initial=0, keepdims=True)}
+        rated.append(sums.at(data.user_rows, data.item_rows))
+        return {"value": rated[0].max(initial=0, keepdims=True)}
 
     divisor = None
     if center:
         label = ["largest", liking.recipe, relevant.recipe]
         state = costly(data, label, largest) if liking.recipe and relevant.recipe else largest()
         divisor = float(state["value"][0]) or 1.0
-    return TagExplainability(data, data.matrix, liking, relevant, factor, theta, divisor)
+    return TagExplainability(data, data.matrix, liking, relevant, factor, theta, divisor, *rated)
 
 
 def _shares(data: Dataset) -> sp.csr_array:
@@ -195,8 +198,9 @@ class TagExplainability(Product):
         factor: Factor,
         theta: float,
         divisor: float | None,
+        rated_sums: np.ndarray | None = None,
     ) -> None:
-        self._data, self._center = data, divisor is not None
+        self._data, self._center, self._rated_sums = data, divisor is not None, rated_sums
         self.preference, self.relevance = preference, relevance
         left = deviations(preference, histories) if self._center else preference
         super().__init__(left, factor, "items", theta, divisor or 1.0)
@@ -207,3 +211,9 @@ class TagExplainability(Product):
             self._data, ratings, self.preference.for_users(ratings, own), self.relevance,
             self.right, self.theta or 0.0, self.divisor if self._center else None,
         )  # fmt: skip
+
+    def _at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        rated = (rows, self._data.user_rows), (cols, self._data.item_rows)
+        if self._rated_sums is not None and all(np.array_equal(*sides) for sides in rated):
+            return self._finish(self._rated_sums.copy())  # what training asks for
+        return super()._at(rows, cols)

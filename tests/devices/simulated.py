@@ -6,14 +6,14 @@ import jax
 from jax.sharding import Mesh
 
 import jaxemf
-from jaxemf.graphs import nearest
+from jaxemf.graphs import tiled
 from jaxemf.solvers import sgd
 from tests.devices import work
 
 
 def meshes_in_use(mesh):
     """The size of the mesh on which train and sweep found neighbors, and sweep refit its best."""
-    with work.dense_products(), work.calls(nearest.nearest_in_panel) as search:
+    with work.dense_products(), work.calls(tiled.compare) as search:
         work.train("sgd", mesh, epochs=1)
         trained = search.call_args.args[-1].size
         grid = {"lam": [0.0, 0.02, 0.2, 0.5, 1.0]}

@@ -13,7 +13,7 @@ def path(request, monkeypatch):
     else:
         monkeypatch.setattr(factor, "SPARSE_STEP", 0)
         monkeypatch.setattr(blocks, "BLOCK_CELLS", 300)
-        monkeypatch.setattr(product, "CELLS_PER_PAIR", 0)
+        monkeypatch.setattr(product, "CELLS_PER_STEP", 0)
         monkeypatch.setattr(nearest, "HUB_LENGTH", 0)
         monkeypatch.setattr(correlation, "TRIPLES_PER_STEP", 1)
     return request.param

@@ -148,11 +148,17 @@ def test_proportional_play_counts_tie(path):
 def test_search_across_panels_and_tiles(monkeypatch):
     random = np.random.default_rng(0)
     data = dataset(np.where(random.random((700, 12)) < 0.4, 1.0, np.nan))  # full of ties
-    monkeypatch.setattr(factor, "SPARSE_STEP", 0)
-    by_scipy = graphs.user_neighbors(data, k=5)
-    monkeypatch.setattr(factor, "SPARSE_STEP", 1e9)
-    monkeypatch.setattr(factor, "PANEL_BYTES", 128 * 256)
-    np.testing.assert_array_equal(graphs.user_neighbors(data, k=5).neighbors, by_scipy.neighbors)
+    stars = np.where(random.random((700, 30)) < 0.4, random.normal(size=(700, 30)), np.nan)
+    tagged = dataset(stars, world().counts)
+    monkeypatch.setattr(factor, "PANEL_BYTES", 12 * 128)
+    found = []
+    for step in (0, 1e9):  # by SciPy, then in tiles
+        monkeypatch.setattr(factor, "SPARSE_STEP", step)
+        links = graphs.user_tag_similarity(tagged, common_tags=5, top_k=5).dense()
+        found.append((graphs.user_neighbors(data, k=5).neighbors, links))
+    np.testing.assert_array_equal(found[0][0], found[1][0])
+    assert_same(found[0][1], found[1][1])
+    assert (links < 0).any()
 
 
 def test_worked_example_of_the_extended_similarity():

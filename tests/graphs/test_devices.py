@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxemf import graphs, runtime
-from jaxemf.graphs import factor, nearest
+from jaxemf.graphs import factor, tiled
 from tests.graphs.worlds import world
 
 ON_A_MESH = """
@@ -21,7 +21,7 @@ assert jax.device_count() == 4
 random = np.random.default_rng(0)
 shape = 1100, 90
 data = dataset(np.where(random.random(shape) < 0.2, random.integers(0, 3, shape), np.nan))
-factor.SPARSE_STEP, factor.PANEL_BYTES = 1e9, 128 * 640
+factor.SPARSE_STEP, factor.PANEL_BYTES = 1e9, 90 * 640
 for builder, mesh in [
     (graphs.user_neighbors, jax.make_mesh((4,), ("rows",))),
     (graphs.item_neighbors, jax.sharding.Mesh(np.reshape(jax.devices(), (2, 2)), ("a", "b"))),
@@ -36,7 +36,7 @@ def test_an_accelerators_schedule_gives_the_same_graph(monkeypatch):
     wanted = graphs.user_neighbors(world().data, k=10)
     monkeypatch.setattr(factor, "SPARSE_STEP", 1e9)
     monkeypatch.setattr(runtime, "on_cpu", lambda: False)
-    for kernel in (factor.multiply, nearest.nearest_in_panel):  # keep these compilations apart
+    for kernel in (factor.multiply, tiled.compare):  # keep these compilations apart
         monkeypatch.setitem(vars(kernel), "compiled", jax.jit(kernel.pure, **kernel.jit_options))
     graph = graphs.user_neighbors(world().data, k=10)
     np.testing.assert_array_equal(graph.neighbors, wanted.neighbors)

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from jaxemf import Dataset, graphs, limits, runtime
 from jaxemf.errors import DataError, LimitError, SettingError
-from jaxemf.graphs import nearest
+from jaxemf.graphs import strongest
 from tests.graphs.worlds import dataset, world
 
 DATA = world().data
@@ -107,10 +107,8 @@ def test_a_heavy_user_and_a_tag_on_every_item(monkeypatch):
         tags=tags,
         features=tags.rename(columns={"tag": "feature"}),
     )
-    ranked, strongest = [], nearest.strongest
-    monkeypatch.setattr(
-        nearest, "strongest", lambda block, k: ranked.append(block.size) or strongest(block, k)
-    )
+    ranked, keys = [], strongest._keys
+    monkeypatch.setattr(strongest, "_keys", lambda *a: ranked.append(len(a[0])) or keys(*a))
     monkeypatch.setattr(runtime, "parallel", lambda work, *given: list(map(work, *given)))
 
     graph_set = graphs.GraphSet(data)

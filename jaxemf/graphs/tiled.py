@@ -1,0 +1,115 @@
+"""The search that compares all rows with one another, a square tile at a time."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse as sp
+from jax.sharding import Mesh, PartitionSpec
+
+from jaxemf import runtime
+from jaxemf.graphs import blocks
+from jaxemf.graphs.factor import Tiles, multiply, pad, panel_width
+from jaxemf.graphs.strongest import Lists, Shortlists, empty_lists, most_rows
+
+
+class Side(NamedTuple):
+    """Some rows in one fixed shape: as a tile on the left of a product, or as a panel."""
+
+    ids: Any
+    squared_norms: Any
+    vectors: Any
+    marks: Any = None
+
+
+def closeness(dots: Any, squared_norms: Any) -> Any:
+    """Ranks one query's candidates as the cosine does. With no root, equal cosines stay equal."""
+    return dots * abs(dots) / squared_norms
+
+
+@runtime.kernel(static_argnames=("k", "mesh"))
+def compare(tile: Side, panel: Side, least: jax.Array, k: int | None, mesh: Mesh | None) -> Any:
+    """The closeness of two sides' rows; 0 for a row and itself, or with under `least` marks shared.
+
+    With no k, returns it as the tile's rows see it and as the panel's do. Otherwise returns each
+    tile row's k largest non-zero values, and their ids.
+    """
+
+    def search(tile: Side, panel: Side, least: jax.Array) -> Any:
+        allowed = tile.ids[:, None] != panel.ids[None]
+        if tile.marks is not None:
+            allowed &= multiply.pure(tile.marks, panel.marks) >= least
+        dots = jnp.where(allowed, multiply.pure(tile.vectors, panel.vectors), 0)
+        ahead = closeness(dots, panel.squared_norms[None])
+        if k is None:
+            return ahead, closeness(dots, tile.squared_norms[:, None])
+        _, places = jax.lax.top_k(jnp.where(ahead == 0, -jnp.inf, ahead), k)
+        found = jnp.take_along_axis(ahead, places, axis=1), panel.ids[places]
+        return found if mesh is None else jax.lax.all_gather(found, mesh.axis_names, tiled=True)
+
+    if mesh is not None:
+        split, whole = PartitionSpec(mesh.axis_names), PartitionSpec()
+        search = jax.shard_map(
+            search, mesh=mesh, in_specs=(split, whole, whole), out_specs=whole, check_vma=False
+        )
+    return search(tile, panel, least)
+
+
+def nearest_in_tiles(
+    vectors: sp.csr_array,
+    squared_norms: np.ndarray,
+    k: int,
+    dtype: Any = np.float32,
+    marks: sp.csr_array | None = None,
+    least: int = 0,
+    mesh: Mesh | None = None,
+) -> Lists:
+    """Each row's k closest other rows, and their `closeness`. The product is taken in `dtype`.
+
+    Args:
+        marks, least: a 0/1 matrix, and how many of its columns two rows must share to be close.
+    """
+    # A CPU selects several times faster on the host, where one tile serves both of its sides.
+    on_host, sizes = mesh is None and runtime.on_cpu(), blocks.lengths(vectors)
+    order = np.flatnonzero(sizes if marks is None else sizes * (blocks.lengths(marks) >= least))
+    if on_host:  # longest first: a pair costs as many steps as its later row has entries
+        order = order[np.argsort(-sizes[order], kind="stable")]
+    factors = [(vectors, dtype)] if marks is None else [(vectors, dtype), (marks, np.int8)]
+    column_bytes = sum(matrix.shape[1] * np.dtype(kind).itemsize for matrix, kind in factors)
+    most = min(3 * blocks.tile_height(), most_rows(len(sizes)) // 2)
+    width = panel_width(len(order), column_bytes, most)
+    height = blocks.round_up(width, mesh.size if mesh else 1)
+    tiles = [Tiles(matrix[order], height, kind, thin=on_host) for matrix, kind in factors]
+    runs = blocks.slices(len(order), width)
+    best = [Shortlists(height, len(sizes), k) for _ in runs]
+
+    def side(run: int, size: int, matrices: list[Any]) -> Side:
+        ids = pad(order[runs[run]], size, np.int32)
+        return Side(ids, squared_norms[ids], *matrices)
+
+    def meet(panel: Side, own: int, other: int) -> None:
+        tile = side(other, height, [each[runs[other]] for each in tiles])
+        if on_host:
+            ahead, back = map(np.asarray, compare(tile, panel, np.float32(least), None, None))
+            best[other].offer(ahead, np.asarray(panel.ids))
+            if other != own:
+                best[own].offer(back.T, tile.ids)
+        else:
+            tile = runtime.place(tile, mesh, split=True)
+            found = compare(tile, panel, np.float32(least), min(k, width), mesh)
+            best[other].offer(*map(np.asarray, found))
+
+    for own, rows in enumerate(runs):
+        panel = runtime.place(side(own, width, [each.panel(rows, width) for each in tiles]), mesh)
+        # The devices of a mesh must meet their collectives in one order.
+        each = runtime.parallel if mesh is None else map
+        list(each(partial(meet, panel, own), range(own if on_host else 0, len(runs))))
+    cols, values = empty_lists(len(sizes), k)
+    for run, shortlists in zip(runs, best, strict=True):
+        rows = order[run]
+        cols[rows], values[rows] = (part[: len(rows)] for part in shortlists.lists())
+    return cols, values
