@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
 from jaxemf.data.filters import filter_counts
@@ -127,16 +128,18 @@ def _parts(data: Dataset, test: np.ndarray, train: np.ndarray | None = None) -> 
 
 def _hold_out_first(data: Dataset, ranks: np.ndarray, quota: np.ndarray) -> Parts:
     """Hold out each user's `quota` of ratings with the lowest ranks."""
-    counts = data.user_counts
-    ends = np.cumsum(counts) - counts + np.minimum(quota, counts - 1)
-    places = _ranks(np.argsort(pair_keys(data.user_rows, ranks)))
-    return _parts(data, places < ends[data.user_rows])
+    counts, keys = data.user_counts, pair_keys(data.user_rows, ranks)
+    first_kept = np.cumsum(counts) - counts + np.minimum(quota, counts - 1).astype(int)
+    return _parts(data, keys < np.sort(keys)[first_kept][data.user_rows])
 
 
 def _lots(data: Dataset, seed: int) -> np.ndarray:
     """A random rank for each rating, which follows its pair and not its position."""
-    places = _ranks(np.argsort(pair_keys(data.user_rows, data.item_rows), kind="stable"))
-    return _generator(seed).permutation(len(data))[places]
+    positions = np.arange(len(data), dtype=np.int32)
+    by_pair = sp.csr_array((positions, (data.user_rows, data.item_rows)), data.shape).data
+    lots = np.empty_like(positions)
+    lots[by_pair] = _generator(seed).permutation(positions)
+    return lots
 
 
 def _ranks(order: np.ndarray) -> np.ndarray:

@@ -55,7 +55,8 @@ def shard_tiles(arrays: Arrays, graphs: list[str], mesh: Mesh) -> Stack:
     shares = []
     for group, device in enumerate(mesh.devices):
         if device.process_index == jax.process_index():
-            turns = [stack(arrays, graphs, mesh.size, group, turn) for turn in range(mesh.size)]
+            # A mesh has many short stacks, which spare tiles could double.
+            turns = [stack(arrays, graphs, mesh.size, group, t, False) for t in range(mesh.size)]
             stacked = jax.tree.map(lambda *parts: np.stack(parts)[None], *turns)
             shares.append(jax.device_put(stacked, device))
 

@@ -35,7 +35,7 @@ class Tile(NamedTuple):
 class Stack(NamedTuple):
     """Tiles along a leading axis.
 
-    With a `count`, spare tiles follow, so that another split of the same data finds its program
+    With a `count`, spare tiles may follow, so that another split of the same data finds its program
     compiled. Without one, the loop has a fixed length and can be differentiated.
     """
 
@@ -76,10 +76,12 @@ def partner(group: Any, turn: Any, groups: int) -> Any:
     return group ^ turn if groups.bit_count() == 1 else (group + turn) % groups
 
 
-def stack(arrays: Arrays, graphs: list[str], groups: int, group: int, turn: int) -> Stack:
+def stack(
+    arrays: Arrays, graphs: list[str], groups: int, group: int, turn: int, spare: bool = True
+) -> Stack:
     """The tiles that one of `groups` workers visits in one turn, indexed within its groups.
 
-    Works on NumPy and on traced arrays alike.
+    Works on NumPy and on traced arrays alike. `spare` tiles let other data share the program.
     """
     layout: Layout = arrays.layout
     blocks, _, steps, _ = layout.starts.shape
@@ -91,7 +93,7 @@ def stack(arrays: Arrays, graphs: list[str], groups: int, group: int, turn: int)
     # The blocks of a round share no row, so an accelerator takes them in one step.
     clock = (clock if runtime.on_cpu() else clock[:, 0]).ravel()
     count = len(clock)
-    order = np.arange(count if runtime.tracing() else _roomy(count)) % count
+    order = np.arange(_roomy(count) if spare and not runtime.tracing() else count) % count
 
     def pick(table: Any) -> Any:
         picked = table[own, other] if runtime.on_cpu() else table[own, other].swapaxes(1, 2)
