@@ -23,7 +23,7 @@ from experiments.speed.inputs import BUILDERS, Input
 from experiments.speed.races import RACES
 
 ROOT = Path(__file__).parents[2]
-PACKAGES = "jaxemf", "jax", "cornac", "implicit", "cmfrec", "scikit-surprise"
+PACKAGES = "jaxemf", "jax", "cornac", "implicit", "cmfrec", "scikit-surprise", "libmf"
 
 
 def installed(entrant):
@@ -41,6 +41,10 @@ def cell(found):
         return found["note"]
     times = " / ".join(duration(found[key]) for key in ("cold", "warm") if key in found)
     return f"{times}, {found['peak'] / 2**30:.1f} GB" if "peak" in found else times
+
+
+def quality(found):
+    return f" ({found['quality']})" if found["quality"] else ""
 
 
 class Benchmark:
@@ -116,33 +120,39 @@ class Benchmark:
     def commands(self):
         self.grid("Command: empty / full cache", COMMANDS, self.command)
 
-    def races(self):
-        print("\n| Job | jaxemf: cold / warm, peak | Peers | Ratio | Target |\n" + "|---" * 5 + "|")
-        for job in self.wanted(RACES):
-            name, compared, target, entrants = RACES[job]
-            found = {}
-            for entrant in filter(installed, entrants):
+    def race(self, job):
+        """Each entrant's fastest round. They take turns, so that a slow spell hits them all."""
+        race = RACES[job]
+        rounds = {entrant: [] for entrant in filter(installed, race.entrants)}
+        for _ in range(self.options.rounds):
+            for entrant, found in rounds.items():
                 # The peers' own threads would fight those of BLAS.
                 threads = {} if entrant in ("jaxemf", "mf") else {"OPENBLAS_NUM_THREADS": "1"}
-                key = name, job, entrant
-                found[entrant] = self.kept(key, lambda k=key, t=threads: self.process(*k, **t))
-            ours = found.pop("jaxemf")
-            if "note" in ours or not found:
+                found.append(self.process(race.input, job, entrant, **threads))
+        return {
+            entrant: min(found, key=lambda one: one[race.compared])
+            for entrant, found in rounds.items()
+        }
+
+    def races(self):
+        print("\n| Job | jaxemf: cold / warm, peak | Peer | Ratio | Target |\n" + "|---" * 5 + "|")
+        for job in self.wanted(RACES):
+            name, compared, targets, _ = RACES[job]
+            found = dict(self.kept((name, job), lambda job=job: self.race(job)))
+            if "note" in found:
                 continue
-            ratio = min(peer[compared] for peer in found.values()) / ours[compared]
-            peers = "; ".join(
-                f"{entrant} {duration(peer[compared])}"
-                + f" ({peer['quality']})" * bool(peer["quality"])
-                for entrant, peer in found.items()
-            )
-            verdict = (
-                f"{target:.2g}×, {'met' if ratio >= target else '**missed**'}" if target else ""
-            )
-            mine = cell(ours) + f" ({ours['quality']})" * bool(ours["quality"])
-            print(
-                f"| {job} | {mine} | {peers} | **{ratio:.3g}×** {compared} | {verdict} |",
-                flush=True,
-            )
+            ours, fastest = found.pop("jaxemf"), {}
+            for entrant in sorted(found, key=lambda entrant: found[entrant][compared]):
+                fastest.setdefault(entrant.partition(",")[0], entrant)
+            left = f"{job} | {cell(ours)}{quality(ours)}"
+            for library, entrant in fastest.items():
+                seconds, target = found[entrant][compared], targets.get(library)
+                peer = f"{entrant} {duration(seconds)}{quality(found[entrant])}"
+                ratio = seconds / ours[compared]
+                met = "met" if ratio >= (target or 0) else "**missed**"
+                verdict = f"{target:.2g}×, {met}" if target else ""
+                print(f"| {left} | {peer} | **{ratio:.3g}×** {compared} | {verdict} |", flush=True)
+                left = "|"
 
 
 def main():
@@ -154,6 +164,7 @@ def main():
     )
     parser.add_argument("--only", default="", help="a regular expression for the rows to run")
     parser.add_argument("--limit", type=int, default=60, help="seconds for one call's process")
+    parser.add_argument("--rounds", type=int, default=3, help="processes per entrant of a race")
     parser.add_argument("--scratch", type=Path, default=ROOT / "results" / "speed")
     parser.add_argument("--again", action="store_true", help="measure even what has been kept")
     parser.add_argument("--kept", action="store_true", help="only print what has been kept")

@@ -14,7 +14,7 @@ def ours(parts, _share, _shares, halving):
     import jaxemf
 
     train, test = pickle.loads(Path(parts).read_bytes())
-    options = {"rank": RANK, "biases": True, "epochs": 5, "halving": halving}
+    options = {"rank": RANK, "biases": True, "epochs": 4, "halving": halving}
     return (
         jaxemf.sweep(jaxemf.losses.mf, train, GRID, validation=test, **options).table["rmse"].min()
     )

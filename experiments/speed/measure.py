@@ -45,8 +45,8 @@ def main(scratch, name, job, entrant=None):
         return {}
     _ = source.parts, jaxemf.train, jaxemf.sweep, jaxemf.fit  # imports have their own row
     if entrant:
-        _, compared, _, entrants = RACES[job]
-        return measure(*entrants[entrant](source), repeat=compared == "warm")
+        race = RACES[job]
+        return measure(*race.entrants[entrant](source), repeat=race.compared == "warm")
     try:
         # The serving rows need this model, so keep it.
         keep = (lambda model: model.save(source.folder / "fit.jaxemf")) if job == "fit" else None

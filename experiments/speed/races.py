@@ -1,87 +1,40 @@
-"""jaxemf beside its peers. An entry returns the call to be timed, and how to judge its result.
-
-The peers are no dependency: pip install cornac implicit cmfrec scikit-surprise. Each gets its own
-input format built beforehand, while jaxemf's time includes laying out the ratings.
+"""jaxemf beside its peers. An entrant takes an `Input`, and returns the call to be timed and how to
+judge its result. The peers are no dependency; docs/speed.md says how to install them.
 """
 
-import os
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 import jaxemf
-from experiments.speed import grids
+from experiments.speed import rating
+from experiments.speed.grids import RANK
+from experiments.speed.rating import CORES
 from jaxemf import baselines, graphs, losses
 
-RANK = grids.RANK
-CORES = os.cpu_count()
-# Chosen on a validation tenth of the training rows, as the fewest epochs that reach the target.
-QUICK = {"rank": RANK, "biases": True, "epochs": 5, "learning_rate": 0.2, "hyper": {"beta": 0.016}}
-CORNAC_QUICK = 0.03, 0.011, 20  # ridge, step, epochs
+QUICK = 0.013, 0.27, 4  # ridge, step, epochs
 
 
-def _rmse(source, predictions):
-    errors = np.clip(predictions, *source.train.scale) - source.test.ratings
-    return f"RMSE {np.sqrt(np.mean(errors**2)):.4f}"
+class Race(NamedTuple):
+    """One job. Of entrants named "Library, variant", each library's fastest counts."""
+
+    input: str
+    compared: str  # "cold" or "warm" times
+    targets: dict[str, float]  # the ratio to reach, by library
+    entrants: dict
 
 
-def _ours_rmse(source):
-    return lambda model: _rmse(source, model.predict_rows(*_pairs(source.test)))
+def _with(setup, *settings):
+    return lambda source: setup(source, *settings)
 
 
 def _ndcg(model, source):
     return f"NDCG@10 {jaxemf.evaluate(model, source.test, metrics='ndcg')['ndcg']:.4f}"
-
-
-def _pairs(data):
-    return data.user_rows, data.item_rows
-
-
-def ours_rating(source):
-    return lambda: jaxemf.train(losses.mf, source.train, **QUICK), _ours_rmse(source)
-
-
-def cornac_rating(threads):
-    def setup(source):
-        data = grids.cornac_data(source.train)
-        return (
-            lambda: grids.cornac_fit(data, threads, *CORNAC_QUICK),
-            lambda model: f"RMSE {grids.cornac_rmse(model, source.train, source.test):.4f}",
-        )
-
-    return setup
-
-
-def cmfrec_rating(source):
-    from cmfrec import CMF
-
-    data = source.train
-    ratings = sp.coo_matrix((data.ratings, _pairs(data)), data.shape)
-    options = {"k": RANK, "lambda_": 0.05, "scale_lam": True, "niter": 10, "use_float": True}
-    options |= {"finalize_chol": False, "precompute_for_predictions": False, "verbose": False}
-    return (
-        lambda: CMF(nthreads=CORES, **options).fit(ratings),
-        lambda model: _rmse(source, model.predict(*_pairs(source.test))),
-    )
-
-
-def surprise_rating(source):
-    from surprise import SVD, Dataset, Reader
-
-    frame = source.train.to_frame()[["user", "item", "rating"]]
-    data = Dataset.load_from_df(frame, Reader(rating_scale=source.train.scale))
-    data, test = data.build_full_trainset(), source.test.to_frame()
-    options = {"n_epochs": 20, "lr_all": 0.011, "reg_all": 0.03, "init_std_dev": 0.01}
-
-    def judge(model):
-        pairs = zip(test["user"], test["item"], strict=True)
-        return _rmse(source, np.array([model.predict(*pair).est for pair in pairs]))
-
-    return lambda: SVD(RANK, random_state=0, **options).fit(data), judge
 
 
 def epochs(name):
@@ -152,7 +105,7 @@ def neighbors(side, peer):
 def serving(job, peer):
     def setup(source):
         if not peer:
-            model = jaxemf.train(losses.mf, source.train, **QUICK)
+            model = rating.ours(source, *QUICK)[0]()
             users = model.data.users[100] if job == "one" else None
             return lambda: model.recommend(users, explain=job == "explained"), None
         matrix = _confidences(source)
@@ -194,71 +147,61 @@ def sweep(side, processes, *options):
     return setup
 
 
-# Job: the input, whether cold or warm times are compared, the target ratio, and the entrants.
+def _duel(name, compared, target, peer, ours, theirs):
+    return Race(name, compared, {peer: target} if target else {}, {"jaxemf": ours, peer: theirs})
+
+
+def _cornac(*settings):
+    threads = {"Cornac, 1 thread": 1, "Cornac, all cores": CORES}
+    return {name: _with(rating.cornac, *settings, count) for name, count in threads.items()}
+
+
+_TEN_MILLION = {
+    "jaxemf": _with(rating.ours, 0.0045, 0.43, 2),
+    "LIBMF": _with(rating.libmf, 0.017, 0.093, 4),
+    "Cornac, all cores": _with(rating.cornac, 0.015, 0.025, 9, CORES),
+    "cmfrec": _with(rating.cmfrec, 0.035, 4),
+}
+_CORNAC_SWEEP = sweep("cornac", CORES)
+
 RACES = {
-    "Ratings to RMSE ≤ 0.845": (
+    "Ratings to RMSE ≤ 0.845": Race(
         "ml-1m",
         "warm",
-        4,
+        {"Cornac": 4, "LIBMF": 2},
         {
-            "jaxemf": ours_rating,
-            "Cornac, 1 thread": cornac_rating(1),
-            "Cornac, all cores": cornac_rating(CORES),
-            "cmfrec": cmfrec_rating,
-            "Surprise": surprise_rating,
+            "jaxemf": _with(rating.ours, *QUICK),
+            "LIBMF": _with(rating.libmf, 0.045, 0.085, 8),
+            **_cornac(0.03, 0.011, 20),
+            "cmfrec": _with(rating.cmfrec, 0.05, 10),
+            "Surprise": _with(rating.surprise, 0.03, 0.011, 20),
         },
     ),
-    "An epoch of emf_user": (
-        "1M",
-        "warm",
-        1 / 1.3,
-        {"jaxemf": epochs("emf_user"), "mf": epochs("mf")},
-    ),
-    "An epoch of ta_emf": ("1M", "warm", 1 / 1.3, {"jaxemf": epochs("ta_emf"), "mf": epochs("mf")}),
-    "Ranking to NDCG@10 ≥ 0.27": (
-        "ml-1m",
-        "warm",
-        4,
-        {"jaxemf": ours_ranking, "implicit": implicit_ranking},
+    **{
+        f"An epoch of {name}": _duel("1M", "warm", 1 / 1.3, "mf", epochs(name), epochs("mf"))
+        for name in ("emf_user", "ta_emf")
+    },
+    "Ranking to NDCG@10 ≥ 0.27": _duel(
+        "ml-1m", "warm", 4, "implicit", ours_ranking, implicit_ranking
     ),
     **{
-        f"50 nearest {side}s": (
-            "ml-1m",
-            "warm",
-            2,
-            {"jaxemf": neighbors(side, False), "implicit": neighbors(side, True)},
+        f"50 nearest {side}s": _duel(
+            "ml-1m", "warm", 2, "implicit", neighbors(side, False), neighbors(side, True)
         )
         for side in ("item", "user")
     },
     **{
-        title: (
-            "ml-1m",
-            "warm",
-            target,
-            {"jaxemf": serving(job, False), "implicit": serving(job, True)},
-        )
+        title: _duel("ml-1m", "warm", target, "implicit", serving(job, False), serving(job, True))
         for title, job, target in [
             ("Top 10 for every user", "all", 3),
             ("The same, explained", "explained", 50),
             ("One user's top 10", "one", None),
         ]
     },
-    "64-cell sweep": (
-        "ml-1m",
-        "cold",
-        2.5,
-        {"jaxemf": sweep("ours", 1, False), "Cornac": sweep("cornac", CORES)},
+    "64-cell sweep": _duel("ml-1m", "cold", 2.5, "Cornac", sweep("ours", 1, False), _CORNAC_SWEEP),
+    "The same, with halving": _duel(
+        "ml-1m", "cold", 4, "Cornac", sweep("ours", 1, True), _CORNAC_SWEEP
     ),
-    "The same, with halving": (
-        "ml-1m",
-        "cold",
-        4,
-        {"jaxemf": sweep("ours", 1, True), "Cornac": sweep("cornac", CORES)},
-    ),
-    "10 million ratings": (
-        "10M",
-        "cold",
-        5,
-        {"jaxemf": ours_rating, "cmfrec": cmfrec_rating, "Cornac, all cores": cornac_rating(CORES)},
-    ),
+    "10 million ratings to RMSE ≤ 0.59": Race("10M", "cold", {"cmfrec": 5}, _TEN_MILLION),
+    "The same, called again": Race("10M", "warm", {}, _TEN_MILLION),
 }
