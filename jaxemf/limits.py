@@ -5,6 +5,7 @@ import psutil
 from jaxemf.errors import LimitError
 
 MAX_RANK = 16_384
+MAX_PAIRS = 2**31 - 16  # to train on: their positions are int32
 MAX_GRID_CELLS = 100_000
 MAX_FIELD_LENGTH = 100_000  # characters in one cell of a table
 MAX_UNPACKED_BYTES = 64 * 2**30  # of a saved model

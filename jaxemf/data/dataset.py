@@ -207,8 +207,12 @@ class Dataset:
     @cached_property
     def _rating_of_tagging(self) -> np.ndarray:
         """For each tag application, the position of the tagger's rating of the item, or -1."""
-        rated = pd.Index(pair_keys(self.user_rows, self.item_rows))
-        return rated.get_indexer(pair_keys(self.taggings.users, self.taggings.items))
+        # The tagged pairs are the fewer, so it is they that are hashed.
+        codes, tagged = pd.factorize(pair_keys(self.taggings.users, self.taggings.items))
+        found = pd.Index(tagged).get_indexer(pair_keys(self.user_rows, self.item_rows))
+        positions, hits = np.full(len(tagged), -1), np.flatnonzero(found >= 0)
+        positions[found[hits]] = hits
+        return positions[codes]
 
     def align(
         self, other: Any, columns: Columns | None = None

@@ -22,6 +22,7 @@ from jaxemf.graphs.links import Links
 
 T = TypeVar("T")
 
+_TRAINING_BYTES = 48  # for each stored cell, at a solver's peak
 _SMALLER = "Keep fewer cells: set top_k, or raise theta, where the graph has one."
 
 
@@ -106,7 +107,7 @@ class Graph:
     def operand(self) -> Links | jax.Array:
         """What a table term gets: `Links` for a sparse graph, a dense JAX array otherwise."""
         if self.is_sparse:
-            return Links.of(self.sparse())
+            return Links.of(sparse_for_training(self))
         self._require_dense(self.shape[0], copies=2)
         return jnp.asarray(self.dense(), float)
 
@@ -176,6 +177,21 @@ class Graph:
     def _require_dense(self, n_rows: int, copies: int) -> None:
         what = f"A dense array of {n_rows:,} rows of {self}"
         limits.require_memory(4 * copies * n_rows * self.shape[1], what, _SMALLER)
+
+
+def sparse_for_training(graph: Graph) -> sp.csr_array:
+    """`graph.sparse()`, if there is also room for a solver's copies of its cells."""
+
+    def require(cells: float) -> None:
+        what = f"Training on about {cells:,.0f} cells of {graph}"
+        limits.require_memory(_TRAINING_BYTES * cells, what, _SMALLER)
+
+    # A typical row mostly settles it before the graph is built.
+    some = np.linspace(0, graph.shape[0] - 1, blocks.FEW_ROWS).astype(int)
+    require(np.median(np.count_nonzero(graph.rows(some), axis=1)) * graph.shape[0])
+    cells = graph.sparse()
+    require(cells.nnz)
+    return cells
 
 
 def by_row(

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
+
+from jaxemf import runtime
+
+_CPU_RUN, _DEVICE_RUN = 512, 2**20  # cells at a time
 
 
 @jax.tree_util.register_dataclass
@@ -28,8 +34,13 @@ class Links:
         return cls(rows, cols, jnp.asarray(cells.data, float), cells.shape)
 
     def __matmul__(self, table: jax.Array) -> jax.Array:
-        weighted = jnp.einsum("n,n...->n...", self.values, table[self.cols])
-        return jax.ops.segment_sum(weighted, self.rows, self.shape[0])
+        table = jnp.asarray(table)
+
+        def add(sums: jax.Array, rows: jax.Array, cols: jax.Array, values: jax.Array) -> Any:
+            return sums.at[rows].add(jnp.einsum("n,n...->n...", values, table[cols])), None
+
+        zeros = jnp.zeros((self.shape[0], *table.shape[1:]), jnp.result_type(self.values, table))
+        return _in_runs(add, zeros, self.rows, self.cols, self.values)[0]
 
     def sum(self, axis: int) -> jax.Array:
         """Row sums for axis 1, column sums for axis 0."""
@@ -38,4 +49,22 @@ class Links:
 
     def dots(self, left: jax.Array, right: jax.Array) -> jax.Array:
         """left[row] · right[col] for each stored cell."""
-        return jnp.einsum("nk,nk->n", left[self.rows], right[self.cols])
+        left, right = jnp.asarray(left), jnp.asarray(right)
+
+        def run(_: None, rows: jax.Array, cols: jax.Array) -> Any:
+            return None, jnp.einsum("nk,nk->n", left[rows], right[cols])
+
+        return _in_runs(run, None, self.rows, self.cols)[1].ravel()[: len(self.rows)]
+
+
+def _in_runs(step: Callable[..., Any], carry: Any, *columns: jax.Array) -> Any:
+    """Scan `step` over runs of cells, padded with zeros, so that gathered rows stay in cache.
+
+    A gradient gathers them again, or it would hold a row of each table for every cell.
+    """
+    size = _CPU_RUN if runtime.on_cpu() else _DEVICE_RUN
+    if len(columns[0]) <= size:
+        return step(carry, *columns)
+    runs = [jnp.pad(column, (0, -len(column) % size)).reshape(-1, size) for column in columns]
+    again = jax.checkpoint(lambda carry, run: step(carry, *run), prevent_cse=False)
+    return jax.lax.scan(again, carry, runs)

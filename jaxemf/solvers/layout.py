@@ -15,6 +15,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxemf import runtime
+from jaxemf.errors import LimitError
+from jaxemf.limits import MAX_PAIRS
 from jaxemf.objectives.arrays import Arrays
 
 _STATIC = {"static": True}
@@ -87,6 +89,10 @@ def _cost(counts: np.ndarray, blocks: int, width: int) -> float:
 
 def lay_out(arrays: Arrays, devices: int = 1) -> Layout:
     """Plan the tiles of host `arrays`, in time and memory that follow the number of ratings."""
+    if len(arrays.ratings) > MAX_PAIRS:
+        raise LimitError(
+            f"{len(arrays.ratings):,} pairs are above the limit of {MAX_PAIRS:,}. Train on fewer."
+        )
     blocks = block_count(len(arrays.ratings), devices)
     counts, rows = (arrays.user_counts, arrays.item_counts), (arrays.users, arrays.items)
     _, by_item, width = min((_cost(counts[s], blocks, w), s, w) for s in (0, 1) for w in _WIDTHS)

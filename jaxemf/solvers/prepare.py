@@ -11,6 +11,7 @@ import numpy as np
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import DataError, SettingError, check_names
 from jaxemf.graphs import BUILDERS, Graph, GraphSet
+from jaxemf.graphs.graph import sparse_for_training
 from jaxemf.objectives.arrays import Arrays
 from jaxemf.objectives.objective import Loss, Objective, as_objective
 from jaxemf.solvers.layout import lay_out
@@ -135,7 +136,7 @@ def host_arrays(
 
 def _cells(graph: Graph) -> Arrays:
     """A graph's non-zero cells, divided by their maximum, as if they were ratings."""
-    cells = graph.sparse()
+    cells = sparse_for_training(graph)
     if not cells.nnz:
         raise DataError(f"{graph} has no cell above its theta to fit. Lower theta.")
     counts = np.diff(cells.indptr), np.bincount(cells.indices, minlength=cells.shape[1])

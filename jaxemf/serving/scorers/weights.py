@@ -87,9 +87,10 @@ class Weights:
     def _halfway(self, left: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
         """What then multiplies linksᵀ and Q, with a column for each row of `left`."""
         count, back = left.shape[0], self._back.matrix
+        by_panel = back.nnz * (10 + count) / (80 if count == _PANEL else 40)  # in sparse steps
         if count == 1:
             met = (back[left.indices].T @ left.data)[:, None]
-        elif 40 * np.diff(back.indptr)[left.indices].sum() < back.nnz * (10 + count):  # few are met
+        elif np.diff(back.indptr)[left.indices].sum() < by_panel:
             met = (left @ back).T.toarray(order="C")
         else:
             met = self._forth @ left.T.toarray(order="C")
