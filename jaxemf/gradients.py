@@ -1,4 +1,4 @@
-"""The public name of `jaxemf.objectives.gradients`."""
+"""The public name of `jaxemf.objectives.checking.gradients`."""
 
-from jaxemf.objectives.gradients import *  # noqa: F403
-from jaxemf.objectives.gradients import __all__, __doc__  # noqa: F401
+from jaxemf.objectives.checking.gradients import *  # noqa: F403
+from jaxemf.objectives.checking.gradients import __all__, __doc__  # noqa: F401

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -11,16 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from jaxemf.errors import JaxemfError
-
-# Terminal controls, line separators, and the marks that reverse the direction of text.
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-
-
-def visible(text: str) -> str:
-    """`text` on one line, with every control character spelled out, as in `\\x1b`."""
-    if text.isprintable():
-        return text
-    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+from jaxemf.text import visible
 
 
 def write(pieces: Iterable[str], for_people: bool = True) -> None:

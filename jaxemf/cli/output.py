@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxemf.cli.console import visible, write
+from jaxemf.cli.console import write
+from jaxemf.text import visible
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?")

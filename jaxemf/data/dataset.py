@@ -13,11 +13,11 @@ import pandas as pd
 import scipy.sparse as sp
 
 from jaxemf.data import side
-from jaxemf.data.columns import Columns
-from jaxemf.data.ids import parse_ids, rows_of
+from jaxemf.data.ids import locate, rows_of
 from jaxemf.data.ratings import pair_keys, rating_fields, read_pairs
+from jaxemf.data.reading.columns import Columns
+from jaxemf.data.reading.table import read_table
 from jaxemf.data.side import Taggings
-from jaxemf.data.table import read_table
 
 __all__ = ["Dataset", "Taggings"]
 
@@ -262,4 +262,4 @@ class Dataset:
 
 
 def _translate(rows: np.ndarray, theirs: pd.Index, ours: pd.Index) -> np.ndarray:
-    return rows if theirs is ours else rows_of(ours, parse_ids(ours, theirs), "id", "mark")[rows]
+    return rows if theirs is ours else locate(ours, theirs)[rows]

@@ -67,6 +67,11 @@ def parse_ids(index: pd.Index, texts: Iterable[Any]) -> pd.Index:
     )
 
 
+def locate(index: pd.Index, ids: Iterable[Any]) -> np.ndarray:
+    """The rows of another table's ids, whatever type they were read as; -1 for an unknown one."""
+    return rows_of(index, parse_ids(index, ids), "id", "mark")
+
+
 def as_index(ids: Iterable[Any]) -> pd.Index:
     """Ids as an Index of int64, of text or of objects; whole floats become integers."""
     if isinstance(ids, np.ndarray | pd.Index | pd.Series):

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from jaxemf.data import columns as roles
-from jaxemf.data import values
-from jaxemf.data.cells import Cells
 from jaxemf.data.ids import parse_ids, vocabulary, without_points
-from jaxemf.data.table import read_table
+from jaxemf.data.reading import columns as roles
+from jaxemf.data.reading import values
+from jaxemf.data.reading.cells import Cells
+from jaxemf.data.reading.table import read_table
 from jaxemf.errors import DataError, SettingError, check_names
 
 POLICIES = ("error", "latest", "mean", "sum")

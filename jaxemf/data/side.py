@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from jaxemf.data import columns as roles
-from jaxemf.data import values
-from jaxemf.data.cells import Cells
-from jaxemf.data.ids import extend, parse_ids, rows_of
+from jaxemf.data.ids import extend, locate
+from jaxemf.data.reading import columns as roles
+from jaxemf.data.reading import values
+from jaxemf.data.reading.cells import Cells
 from jaxemf.errors import DataError
 
 if TYPE_CHECKING:
@@ -149,7 +149,7 @@ def _admit(data: Dataset, table: Cells, role: str) -> tuple[Dataset, np.ndarray]
 
 
 def _known_rows(index: pd.Index, ids: pd.Index, table: Cells, role: str) -> np.ndarray:
-    rows = rows_of(index, parse_ids(index, ids), role, "mark")
+    rows = locate(index, ids)
     if not (rows >= 0).any():
         spare = ", or leave its users out: columns={'tags': {'user': None}}" * (role == "user")
         raise DataError(

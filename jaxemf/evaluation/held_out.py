@@ -9,7 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
-from jaxemf.data.ids import parse_ids, rows_of
+from jaxemf.data.ids import locate
 from jaxemf.data.ratings import pair_keys, read_pairs
 from jaxemf.errors import DataError
 
@@ -81,6 +81,6 @@ def known(rows: np.ndarray, size: int) -> np.ndarray:
 def _rows(ours: pd.Index, codes: np.ndarray, theirs: pd.Index) -> np.ndarray:
     if theirs is ours:
         return codes
-    rows = rows_of(ours, parse_ids(ours, theirs), "id", "mark")
+    rows = locate(ours, theirs)
     rows[rows < 0] = len(ours) + np.arange((rows < 0).sum())
     return rows[codes]

@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxemf.errors import DataError, SettingError, check_count, check_names
 from jaxemf.evaluation.evaluate import LOWER_IS_BETTER, METRICS
-from jaxemf.serving.explain.wording import plain
+from jaxemf.text import plain
 
 Alternative = Literal["two-sided", "better", "worse"]
 Metrics = str | Iterable[str] | None

@@ -16,7 +16,7 @@ import numpy as np
 
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import DataError, SettingError, check_names
-from jaxemf.graphs.blocks import pattern
+from jaxemf.graphs.algebra.blocks import pattern
 from jaxemf.graphs.graph import Graph, as_graph
 
 Builder = Callable[..., Any]

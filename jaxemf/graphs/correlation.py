@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from jaxemf import runtime
 from jaxemf.data.dataset import Taggings
-from jaxemf.graphs import blocks
+from jaxemf.graphs.algebra import blocks
 
 TRIPLES_PER_STEP = 2**16  # whose arrays stay in cache
 FEWEST_USERS = 3

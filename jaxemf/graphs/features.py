@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import SettingError, check_names
-from jaxemf.graphs import blocks
+from jaxemf.graphs.algebra import blocks
+from jaxemf.graphs.algebra.factor import Factor
 from jaxemf.graphs.building import builder, check_amount
-from jaxemf.graphs.factor import Factor
 from jaxemf.graphs.graph import Graph, Stored, read_histories
 from jaxemf.graphs.product import Product
 

@@ -16,8 +16,8 @@ from numpy.typing import ArrayLike
 from jaxemf import limits, runtime
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import DataError, SettingError
-from jaxemf.graphs import blocks
-from jaxemf.graphs.blocks import Block
+from jaxemf.graphs.algebra import blocks
+from jaxemf.graphs.algebra.blocks import Block
 from jaxemf.graphs.links import Links
 
 T = TypeVar("T")

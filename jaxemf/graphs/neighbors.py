@@ -13,13 +13,13 @@ from numpy.typing import ArrayLike
 from jaxemf import limits, runtime
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import check_count
-from jaxemf.graphs import blocks
+from jaxemf.graphs.algebra import blocks
+from jaxemf.graphs.algebra.factor import DENSE_BYTES_PER_ENTRY, Factor
+from jaxemf.graphs.algebra.nearest import Cosine
+from jaxemf.graphs.algebra.strongest import Lists, members
 from jaxemf.graphs.building import builder, check_amount, costly
-from jaxemf.graphs.factor import DENSE_BYTES_PER_ENTRY, Factor
 from jaxemf.graphs.graph import Stored, read_histories
-from jaxemf.graphs.nearest import Cosine
 from jaxemf.graphs.product import Product
-from jaxemf.graphs.strongest import Lists, as_matrix
 
 PAIRS_PER_STEP = 2**14
 
@@ -56,7 +56,7 @@ def item_neighbors(
     theta = check_amount("theta", theta)
     lists = _find(data, "items", data.matrix.T, k, mesh)
     return ItemNeighbors(
-        data, data.matrix, lists, Factor(_members(lists, data.shape[1]).T, True), theta
+        data, data.matrix, lists, Factor(members(lists[0], data.shape[1]).T, True), theta
     )
 
 
@@ -71,11 +71,6 @@ def _find(data: Dataset, axis: str, vectors: sp.sparray, k: int, mesh: Mesh | No
 
     state = costly(data, ["nearest", axis, k], search)
     return state["neighbors"], state["similarities"]
-
-
-def _members(lists: Lists, n_cols: int) -> sp.csr_array:
-    """1 where the column is a neighbor of the row."""
-    return as_matrix(lists[0], np.ones(lists[0].shape, np.float32), n_cols)
 
 
 class _Ratings:
@@ -153,7 +148,7 @@ class UserNeighbors(Neighborhood):
     """The result of `user_neighbors`; `neighbors` holds training users, a row per user."""
 
     def __init__(self, ratings: _Ratings, lists: Lists, theta: float) -> None:
-        super().__init__(_members(lists, ratings.data.shape[0]), ratings.rated, lists, theta)
+        super().__init__(members(lists[0], ratings.data.shape[0]), ratings.rated, lists, theta)
         self._ratings = ratings
 
     def for_users(self, histories: sp.sparray, exclude: ArrayLike | None = None) -> UserNeighbors:
@@ -169,9 +164,9 @@ class ItemNeighbors(Neighborhood):
     """The result of `item_neighbors`; `neighbors` holds items, a row per item."""
 
     def __init__(
-        self, data: Dataset, histories: sp.csr_array, lists: Lists, members: Factor, theta: float
+        self, data: Dataset, histories: sp.csr_array, lists: Lists, right: Factor, theta: float
     ) -> None:
-        super().__init__(blocks.pattern(histories), members, lists, theta)
+        super().__init__(blocks.pattern(histories), right, lists, theta)
         self._data, self._histories = data, histories
 
     def for_users(self, histories: sp.sparray, exclude: ArrayLike | None = None) -> ItemNeighbors:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
-import scipy.sparse as sp
 
-from jaxemf.graphs import blocks
-from jaxemf.graphs.blocks import Block, Cells
-from jaxemf.graphs.factor import Factor
+from jaxemf.graphs.algebra import blocks
+from jaxemf.graphs.algebra.blocks import Block, Cells
+from jaxemf.graphs.algebra.factor import Factor
 from jaxemf.graphs.graph import Graph, above, by_row
 
 CELLS_PER_STEP = 6  # a step of one pair's dot product costs as much as this many dense cells
@@ -69,14 +68,3 @@ class Product(Graph):
         widths = self._widths(distinct)
         is_dense = 32 * widths.mean() > self.shape[1]
         return widths.sum() <= steps * CELLS_PER_STEP / (1 if is_dense else 6)
-
-
-def unit_rows(vectors: sp.csr_array) -> sp.csr_array:
-    """Rows of length 1, whose products are cosines. No stored entry may be 0."""
-    scaled = np.empty(vectors.nnz, np.float32)
-    for rows in blocks.spans(blocks.lengths(vectors)):
-        part = vectors[rows]
-        norms = np.sqrt(blocks.row_sums(part, np.square(part.data, dtype=np.float64)))
-        first = vectors.indptr[rows.start]
-        scaled[first : first + part.nnz] = part.data / np.repeat(norms, blocks.lengths(part))
-    return blocks.refill(vectors, scaled)

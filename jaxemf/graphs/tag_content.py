@@ -6,14 +6,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
-from jaxemf.graphs import blocks
-from jaxemf.graphs.blocks import Block
+from jaxemf.graphs.algebra import blocks
+from jaxemf.graphs.algebra.blocks import Block, unit_rows
+from jaxemf.graphs.algebra.factor import Factor
+from jaxemf.graphs.algebra.nearest import Cosine
 from jaxemf.graphs.building import builder
-from jaxemf.graphs.factor import Factor
 from jaxemf.graphs.graph import Graph, Stored
-from jaxemf.graphs.nearest import Cosine
-from jaxemf.graphs.product import Product, unit_rows
-from jaxemf.graphs.strongest import check_top_k, mutual, strongest_links
+from jaxemf.graphs.product import Product
+from jaxemf.graphs.pruning import check_top_k, mutual, strongest_links
 
 
 @builder("tag_counts")

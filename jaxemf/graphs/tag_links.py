@@ -10,22 +10,17 @@ from numpy.typing import ArrayLike
 
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import check_count
-from jaxemf.graphs import blocks, building, factor, tags
-from jaxemf.graphs.blocks import Block
+from jaxemf.graphs import building, tags
+from jaxemf.graphs.algebra import blocks, factor
+from jaxemf.graphs.algebra.blocks import Block, unit_rows
+from jaxemf.graphs.algebra.factor import Factor
+from jaxemf.graphs.algebra.strongest import Lists, members, strongest
+from jaxemf.graphs.algebra.tiled import nearest_in_tiles
 from jaxemf.graphs.building import builder, check_switch
-from jaxemf.graphs.factor import Factor
 from jaxemf.graphs.graph import Graph, Stored, read_histories
-from jaxemf.graphs.product import Product, unit_rows
-from jaxemf.graphs.strongest import (
-    Lists,
-    as_matrix,
-    check_top_k,
-    mutual,
-    strongest,
-    strongest_links,
-)
+from jaxemf.graphs.product import Product
+from jaxemf.graphs.pruning import check_top_k, mutual, strongest_links
 from jaxemf.graphs.tags import Part
-from jaxemf.graphs.tiled import nearest_in_tiles
 
 TagSets = tuple[sp.csr_array, np.ndarray]
 
@@ -215,7 +210,7 @@ def _cut_newcomers(links: sp.csr_array, own: np.ndarray, lists: Lists) -> sp.csr
     """Keep a new user's strongest links, and those that would enter a training user's list."""
     (peers, values), rows, cols = lists, blocks.row_of(links), links.indices
     top = strongest(links, peers.shape[1])[0]
-    is_top = blocks.Cells(as_matrix(top, top >= 0, links.shape[1])).at(rows, cols) > 0
+    is_top = blocks.Cells(members(top, links.shape[1], bool)).at(rows, cols) > 0
     margin = links.data - np.where(peers[cols, -1] >= 0, values[cols, -1], -np.inf)
     enters, tied = margin > 0, np.abs(margin) < 1e-5
     # Within rounding of a list's last place, only someone who is on the list already stays.

@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import DataError, SettingError, check_names
-from jaxemf.graphs import blocks, building
-from jaxemf.graphs.blocks import Block
+from jaxemf.graphs import building
+from jaxemf.graphs.algebra import blocks
+from jaxemf.graphs.algebra.blocks import Block
+from jaxemf.graphs.algebra.factor import Factor
 from jaxemf.graphs.building import builder, check_amount, check_switch, costly
 from jaxemf.graphs.correlation import correlate_with_preference
-from jaxemf.graphs.factor import Factor
 from jaxemf.graphs.graph import Graph, Stored, read_histories
 from jaxemf.graphs.product import Product
 

@@ -12,7 +12,7 @@ from jaxemf.errors import LimitError, SettingError, check_count
 from jaxemf.limits import MAX_RANK
 from jaxemf.objectives.arrays import Arrays, Params
 from jaxemf.objectives.formula import Formula
-from jaxemf.objectives.objective import Loss, Objective, as_objective
+from jaxemf.objectives.objective import Loss, Objective, as_objective, check_shapes
 from jaxemf.runtime import kernel
 
 DEFAULT_RANK = 32
@@ -96,6 +96,28 @@ def choose_rank(objective: Objective, arrays: Any, rank: int | None) -> int:
         remedy = "Keep fewer tags." if fixed else "Choose a lower rank."
         raise LimitError(f"rank {chosen:,} is above the limit of {MAX_RANK:,}. {remedy}")
     return chosen
+
+
+def given_rank(name: str, given: Any, arrays: Arrays, rank: int | None) -> int:
+    """Check the tables in a caller's argument `name`, and return their rank."""
+    if not isinstance(given, Params):
+        raise SettingError(
+            f"{name} takes Params, such as model.params, not {type(given).__name__}."
+        )
+    check_shapes(given, arrays)
+    if rank not in (None, given.users.shape[1]):
+        raise SettingError(f"{name} has rank {given.users.shape[1]}, not {rank}. Leave rank out.")
+    return given.users.shape[1]
+
+
+def complete(given: Params | None, fresh: Params) -> Params:
+    """The `given` tables in the type of `fresh`, which supplies those that are missing."""
+    if given is None:
+        return fresh
+    if given.user_bias is None:
+        given = given.replace(user_bias=fresh.user_bias, item_bias=fresh.item_bias)
+    given = given.replace(extras=fresh.extras | given.extras)
+    return jax.tree.map(lambda table: np.asarray(table, fresh.users.dtype), given)
 
 
 def initialize(

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxemf.graphs.interest import interest
+from jaxemf.graphs.profiles import item_profiles, user_profiles
 from jaxemf.objectives import terms
 from jaxemf.objectives.arrays import Arrays, Hyper, Params
 from jaxemf.objectives.formula import EXACT, Pair
-from jaxemf.objectives.interest import interest
-from jaxemf.objectives.profiles import item_profiles, user_profiles
 from jaxemf.objectives.start import noise, reach
 
 # These shape the scores once the factors are trained: see `serving.scorers.neighborhood` for the

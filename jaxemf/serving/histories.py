@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from jaxemf.data import columns
-from jaxemf.data.cells import Cells
 from jaxemf.data.dataset import Dataset
-from jaxemf.data.files import read_file
 from jaxemf.data.ids import as_index, parse_ids, rows_of
+from jaxemf.data.reading import columns
+from jaxemf.data.reading.cells import Cells
+from jaxemf.data.reading.files import read_file
 from jaxemf.errors import DataError
 
 NEWCOMER = "new"  # the user id of a history that names none

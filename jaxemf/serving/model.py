@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from jaxemf.data.dataset import Dataset
-from jaxemf.data.ids import parse_ids, rows_of
+from jaxemf.data.ids import locate, rows_of
 from jaxemf.errors import DataError, SettingError, UnknownIdError, check_count, check_names
 from jaxemf.graphs import GraphSet
 from jaxemf.serving.audience import Audience, Options
@@ -168,7 +168,7 @@ class Model:
         options = Options(self._allowed(allow, deny), explainable_only, explainability, graph, mesh)
         people, histories = read_histories(self.data, ratings, unknown == "skip")
         # Nobody is their own neighbor.
-        own = rows_of(self.data.users, parse_ids(self.data.users, people), "user", "mark")
+        own = locate(self.data.users, people)
         scorer = self.ranker.scorer.for_histories(histories)
         if scorer is None:
             from jaxemf.serving.fold_in import fold_in

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
+from jaxemf.graphs.algebra.blocks import nonzero, unit_rows
 from jaxemf.serving.scorers.scorer import Factors, Scorer
 
 
@@ -36,13 +37,8 @@ class Likeness:
 
     @cached_property
     def _raters(self) -> sp.csr_array:
-        return _unit_rows(self.data.matrix.T)
+        return unit_rows(nonzero(self.data.matrix.T))
 
     @cached_property
     def _descriptions(self) -> sp.csr_array:
-        return _unit_rows(sp.hstack([self.data.tag_counts.sign(), self.data.item_features]))
-
-
-def _unit_rows(matrix: sp.sparray) -> sp.csr_array:
-    norms = np.sqrt(matrix.multiply(matrix).sum(axis=1))
-    return sp.csr_array(matrix.multiply(1 / np.maximum(norms, 1e-30)[:, None]))
+        return unit_rows(nonzero(sp.hstack([self.data.tag_counts.sign(), self.data.item_features])))

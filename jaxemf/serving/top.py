@@ -17,7 +17,8 @@ from jax.sharding import Mesh, PartitionSpec
 from threadpoolctl import ThreadpoolController
 
 from jaxemf import limits, runtime
-from jaxemf.graphs import blocks
+from jaxemf.graphs.algebra import blocks
+from jaxemf.graphs.algebra.strongest import bar
 from jaxemf.serving.scorers.scorer import Scorer
 
 _SPREAD = 50  # the dial's unit is the gap between a user's best score and the one at this place
@@ -195,11 +196,7 @@ def _select(xp: Any, scores: Any, values: Any, weight: Any, n: int) -> Any:
 def _largest(keys: np.ndarray, n: int) -> np.ndarray:
     """Columns of each row's `n` largest keys above -inf, ties to the lower; -1 pads."""
     users, width = keys.shape
-    # The n-th largest of some groups' maxima is a bar that few more than n keys reach.
-    groups = min(width, max(256, 8 * n))
-    peaks = keys[:, : width - width % groups].reshape(users, -1, groups).max(axis=1)
-    peaks.partition(groups - n)
-    bar = np.maximum(peaks[:, groups - n, None], np.finfo(np.float32).min)
-    cells = np.flatnonzero(keys >= bar)
+    least = np.maximum(bar(keys, n, min(width, max(256, 8 * n))), np.finfo(np.float32).min)
+    cells = np.flatnonzero(keys >= least[:, None])
     best = best_of_each(cells // width, (-keys.take(cells),), (users, n))
     return np.append(cells % width, -1)[best]

@@ -12,9 +12,9 @@ import scipy.sparse as sp
 from threadpoolctl import threadpool_limits
 
 from jaxemf.errors import SettingError
+from jaxemf.graphs.algebra.spectrum import Spectrum, multiply, spectrum
 from jaxemf.objectives.arrays import Arrays, Params
 from jaxemf.objectives.formula import EXACT
-from jaxemf.objectives.spectrum import Spectrum, multiply, spectrum
 from jaxemf.runtime import kernel
 from jaxemf.solvers.contract import Cell, Plan, Solver
 from jaxemf.solvers.derivatives import sample, slopes

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxemf import runtime
+from jaxemf.graphs.algebra.blocks import padded_size
 from jaxemf.objectives.arrays import Arrays
 from jaxemf.solvers.layout import Layout
 
@@ -93,7 +94,7 @@ def stack(
     # The blocks of a round share no row, so an accelerator takes them in one step.
     clock = (clock if runtime.on_cpu() else clock[:, 0]).ravel()
     count = len(clock)
-    order = np.arange(_roomy(count) if spare and not runtime.tracing() else count) % count
+    order = np.arange(padded_size(count) if spare and not runtime.tracing() else count) % count
 
     def pick(table: Any) -> Any:
         picked = table[own, other] if runtime.on_cpu() else table[own, other].swapaxes(1, 2)
@@ -113,9 +114,3 @@ def stack(
         clock=clock[order],
     )
     return Stack(tiles, None if runtime.tracing() else np.uint32(count))
-
-
-def _roomy(count: int) -> int:
-    """`count`, rounded up to one of a few sizes: by at most an eighth, unless it is small."""
-    grain = 2 ** max(count.bit_length() - 4, 5)
-    return -(-count // grain) * grain

@@ -11,10 +11,10 @@ import numpy as np
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import SettingError, check_count
 from jaxemf.objectives.arrays import Arrays, Hyper, Params
-from jaxemf.objectives.check import Check
-from jaxemf.objectives.findings import GradientReport
-from jaxemf.objectives.objective import Loss, Objective, as_objective, check_shapes
-from jaxemf.objectives.start import initialize
+from jaxemf.objectives.checking.check import Check
+from jaxemf.objectives.checking.findings import GradientReport
+from jaxemf.objectives.objective import Loss, Objective, as_objective
+from jaxemf.objectives.start import complete, given_rank, initialize
 from jaxemf.solvers.prepare import prepare
 from jaxemf.training.job import check_hyper
 
@@ -69,23 +69,13 @@ def _point(
     objective: Objective, arrays: Arrays, rank: int | None, given: Params | None, random: Any
 ) -> Params:
     """Random tables where none are given: at the usual start, zeros would hide slips."""
-    if not isinstance(given, Params | None):
-        raise SettingError(f"params takes Params, not a {type(given).__name__}.")
     if given is not None:
-        check_shapes(given, arrays)
-        if rank not in (None, given.users.shape[1]):
-            raise SettingError(f"params has rank {given.users.shape[1]}, not {rank}. Drop rank.")
-        rank = given.users.shape[1]
+        rank = given_rank("params", given, arrays, rank)
     rank = _RANK if rank is None and not objective.rank else rank
     shapes = jax.eval_shape(lambda seed: initialize(objective, arrays, rank, seed), 0)
     spread = 0.7 * shapes.users.shape[1] ** -0.25
     drawn = jax.tree.map(lambda table: random.normal(0, spread, table.shape), shapes)
-    if given is None:
-        return drawn
-    if given.user_bias is None:
-        given = given.replace(user_bias=drawn.user_bias, item_bias=drawn.item_bias)
-    given = given.replace(extras=drawn.extras | given.extras)
-    return jax.tree.map(lambda table: np.asarray(table, float), given)
+    return complete(given, drawn)
 
 
 def _double(values: Any) -> np.ndarray:

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxemf import __version__
 from jaxemf.errors import SettingError
 from jaxemf.serving.saving import archive
 from jaxemf.solvers import ring
@@ -26,7 +27,8 @@ class Checkpoint:
 
     def __init__(self, path: str | os.PathLike[str], kind: str, settings: Any, arrays: Any) -> None:
         self.path, self.kind = archive.check_destination(path), kind
-        digest = hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode())
+        about = json.dumps([__version__, settings], sort_keys=True, default=str)
+        digest = hashlib.sha256(about.encode())
         for table in jax.tree.leaves(arrays):
             digest.update(np.ascontiguousarray(table).data)
         self.job = digest.hexdigest()
@@ -47,7 +49,7 @@ class Checkpoint:
             return None
         if header["job"] != self.job:
             raise SettingError(
-                f"{self.path} was written for other data or other settings. Repeat the call that "
-                "wrote it, or delete it, or name another file."
+                f"{self.path} was written for other data or other settings, or by another release "
+                "of jaxemf. Repeat the call that wrote it, or delete it, or name another file."
             )
         return header["notes"], [leaves[str(index)] for index in range(len(leaves))]

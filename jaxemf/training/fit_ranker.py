@@ -11,9 +11,9 @@ import pandas as pd
 from jaxemf import limits
 from jaxemf.data.dataset import Dataset
 from jaxemf.evaluation.ranking import Lists, ndcg
-from jaxemf.objectives.interest import Interest, interest
-from jaxemf.objectives.profiles import descriptions
-from jaxemf.objectives.spectrum import Spectrum, spectrum
+from jaxemf.graphs.algebra.spectrum import Spectrum, spectrum
+from jaxemf.graphs.interest import Interest, interest
+from jaxemf.graphs.profiles import descriptions
 from jaxemf.objectives.tuned import SCORING, noise_level, ranking
 from jaxemf.serving import top
 from jaxemf.serving.scorers.neighborhood import neighborhood

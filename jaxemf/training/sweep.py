@@ -73,7 +73,7 @@ class SweepResult:
 
     def plot(self, x: str | None = None, y: str | None = None, metric: str | None = None) -> Any:
         """A heat map over two settings, or a curve over one; by default the first that vary."""
-        from jaxemf.evaluation.plots import heat_map
+        from jaxemf.evaluation.figures.plots import heat_map
 
         names = [name for name in self.table if name not in (*METRICS, "status", y)]
         varied = [name for name in names if self.table[name].astype(str).nunique() > 1] or names

@@ -14,12 +14,12 @@ from jax.sharding import Mesh
 
 from jaxemf import runtime
 from jaxemf.data.dataset import Dataset
-from jaxemf.errors import DivergenceError, SettingError, check_count
+from jaxemf.errors import DivergenceError, check_count
 from jaxemf.evaluation.evaluate import LOWER_IS_BETTER, evaluate
 from jaxemf.evaluation.held_out import held_out
 from jaxemf.objectives.arrays import Params
-from jaxemf.objectives.objective import Loss, as_objective, check_shapes
-from jaxemf.objectives.start import choose_rank, initialize
+from jaxemf.objectives.objective import Loss, as_objective
+from jaxemf.objectives.start import choose_rank, complete, given_rank, initialize
 from jaxemf.runtime import kernel
 from jaxemf.serving.model import Model
 from jaxemf.solvers import ring
@@ -85,9 +85,7 @@ def train(
     job = Job(objective, data, chosen, normalize, biases, list(graphs or ()), ring.flatten(mesh))
     if learning_rate is not None:
         learning_rate = check_number("learning_rate", learning_rate, positive=True)
-    if not isinstance(init, Params | None):
-        raise SettingError(f"init takes Params, such as model.params, not {type(init).__name__}.")
-    biased = biases or (init is not None and init.user_bias is not None)
+    biased = biases or getattr(init, "user_bias", None) is not None
     stages = choose_stages(objective, biased, given, solver, epochs, learning_rate)
     seed, every = check_count("seed", seed, 0), check_count("checkpoint_every", checkpoint_every)
     job.require_agreement((rank, seed, normalize, [stage[2:] for stage in stages]))
@@ -114,19 +112,10 @@ def train(
 def _start(job: Job, rank: int | None, init: Params | None, seed: int) -> Params:
     objective = job.objective
     if init is not None:
-        init = jax.tree.map(lambda table: np.asarray(table, job.arrays.ratings.dtype), init)
-        check_shapes(init, job.arrays)
-        if rank not in (None, init.users.shape[1]):
-            raise SettingError(f"init has rank {init.users.shape[1]}, not {rank}. Leave rank out.")
-        rank = init.users.shape[1]
+        rank = given_rank("init", init, job.arrays, rank)
     width = choose_rank(objective, job.arrays if objective.rank else None, rank)
     job.require_memory(width)
-    fresh = jax.device_get(initialize(objective, job.arrays, width, seed))
-    if init is None:
-        return fresh
-    if init.user_bias is None:
-        init = init.replace(user_bias=fresh.user_bias, item_bias=fresh.item_bias)
-    return init.replace(extras=fresh.extras | init.extras)
+    return complete(init, jax.device_get(initialize(objective, job.arrays, width, seed)))
 
 
 @dataclasses.dataclass

@@ -7,8 +7,8 @@ import pooch
 import pytest
 
 from jaxemf import Dataset
-from jaxemf.data import datasets
-from jaxemf.data.files import read_file
+from jaxemf.data.named import datasets
+from jaxemf.data.reading.files import read_file
 from jaxemf.errors import DataError, SettingError
 from tests.data.common import contents, write
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import jaxemf
 from jaxemf import datasets, graphs, losses, runtime, split, terms
-from jaxemf.graphs import factor
+from jaxemf.graphs.algebra import factor
 from jaxemf.solvers.newton import Newton
 from jaxemf.solvers.sgd import SGD
 from tests.serving.models import made_up

@@ -1,6 +1,7 @@
 import pytest
 
-from jaxemf.graphs import blocks, correlation, factor, nearest, neighbors, product
+from jaxemf.graphs import correlation, neighbors, product
+from jaxemf.graphs.algebra import blocks, factor, nearest
 
 
 @pytest.fixture(params=["tiles", "entries", "sparse"])

@@ -10,7 +10,8 @@ import scipy.sparse as sp
 
 from jaxemf import graphs
 from jaxemf.errors import DataError, ModelFileError, SettingError
-from jaxemf.graphs import GraphSet, nearest, tags
+from jaxemf.graphs import GraphSet, tags
+from jaxemf.graphs.algebra import nearest
 from tests.graphs.worlds import dataset, world
 
 DATA = world().data

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jaxemf import graphs
-from jaxemf.graphs import factor
+from jaxemf.graphs.algebra import factor
 from tests.graphs.worlds import VALUES, dataset, world
 from tests.reference import graphs as slow
 

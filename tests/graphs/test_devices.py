@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 from jaxemf import graphs, runtime
-from jaxemf.graphs import factor, tiled
+from jaxemf.graphs.algebra import factor, tiled
 from tests.graphs.worlds import world
 
 ON_A_MESH = """
 import jax, numpy as np
 from jaxemf import graphs
-from jaxemf.graphs import factor
+from jaxemf.graphs.algebra import factor
 from tests.graphs.worlds import dataset
 
 assert jax.device_count() == 4

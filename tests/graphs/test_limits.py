@@ -8,9 +8,11 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 
-from jaxemf import Dataset, graphs, limits, runtime
+import jaxemf
+from jaxemf import Dataset, graphs, limits, losses, runtime
 from jaxemf.errors import DataError, LimitError, SettingError
-from jaxemf.graphs import strongest
+from jaxemf.graphs.algebra import strongest
+from jaxemf.training import job as jobs
 from tests.graphs.worlds import dataset, world
 
 DATA = world().data
@@ -64,6 +66,21 @@ def test_a_dense_graph_past_memory_names_top_k(monkeypatch):
         with pytest.raises(LimitError, match="top_k"):
             whole()
     assert graph.at(2, 2) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("typical", [1, 0], ids=["foreseen", "missed by the sample"])
+def test_cells_that_fit_alone_but_not_in_a_solver_are_refused(monkeypatch, typical):
+    graph = graphs.semantic(DATA)
+    room = 20 * graph.sparse().nnz
+    monkeypatch.setattr(limits, "available_memory", lambda: room)
+    monkeypatch.setattr(jobs.Job, "require_memory", lambda *_: None)
+    if typical:
+        monkeypatch.delattr(graphs.Graph, "sparse")
+    else:
+        monkeypatch.setattr(graphs.Graph, "rows", lambda _, rows: np.zeros((len(rows), 1)))
+    for use in (graph.operand, lambda: jaxemf.train(losses.asemf, DATA)):
+        with pytest.raises(LimitError, match=r"Training on about .* cells.*theta"):
+            use()
 
 
 def test_operands():

@@ -4,6 +4,7 @@ import pytest
 
 import jaxemf
 from jaxemf import datasets, losses, runtime
+from jaxemf.errors import LimitError
 from jaxemf.solvers import layout, tiles
 from tests.training.common import dataset
 
@@ -45,3 +46,9 @@ def test_padding_stays_small_when_most_rows_have_one_rating(users, items):
     data = dataset(random.integers(users, size=30_000), random.integers(items, size=30_000), 1.0)
     plan = jaxemf.prepare(losses.mf, data).layout
     assert plan.sizes.size * plan.width < 1.3 * len(data)
+
+
+def test_more_pairs_than_positions_can_number_are_refused(monkeypatch):
+    monkeypatch.setattr("jaxemf.solvers.layout.MAX_PAIRS", 99)
+    with pytest.raises(LimitError, match="100 pairs are above the limit of 99"):
+        jaxemf.prepare(losses.mf, datasets.generate(20, 20, 100))

@@ -202,6 +202,9 @@ def test_a_resumed_run_gives_the_same_result(name, options, saves, tmp_path, mon
     pd.testing.assert_frame_equal(resumed.history, whole.history)
     with pytest.raises(SettingError, match="other data or other settings"):
         run(checkpoint=tmp_path / "run", seed=1)
+    monkeypatch.setattr("jaxemf.training.checkpoint.__version__", "0.0.1")
+    with pytest.raises(SettingError, match="another release"):
+        run(checkpoint=tmp_path / "run")
 
 
 def test_ctrl_c_ends_a_long_run():

@@ -8,7 +8,8 @@ import scipy.sparse as sp
 from jaxemf.serving.explain.explanation import Label, LabelEvidence
 from jaxemf.serving.explain.neighbors import NAMED, Findings
 from jaxemf.serving.explain.tables import Ratings, cells, strongest
-from jaxemf.serving.explain.wording import REMEMBERED, Wording, listings, plain
+from jaxemf.serving.explain.wording import REMEMBERED, Wording, listings
+from jaxemf.text import plain
 
 # One product counts rated and liked items at once, in the two halves of an integer.
 _ONE_LIKED = 1 << 32

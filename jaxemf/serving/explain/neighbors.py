@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from jaxemf.graphs.algebra.strongest import members
 from jaxemf.serving.explain.explanation import Bar, CrowdEvidence, InfluenceEvidence, SimilarItem
-from jaxemf.serving.explain.tables import Ratings, membership
+from jaxemf.serving.explain.tables import Ratings
 from jaxemf.serving.explain.wording import Wording, listings, number
 
 NAMED = 3  # titles or tags in one sentence
@@ -58,7 +59,7 @@ class NeighborStyle:
 
     def support(self, own: Ratings, users: np.ndarray) -> np.ndarray:
         likes = self.everyone.likes
-        return (membership(self.neighbors[users], likes.shape[0]) @ likes).toarray()
+        return (members(self.neighbors[users], likes.shape[0], bool) @ likes).toarray()
 
 
 class InfluenceStyle:
@@ -97,7 +98,7 @@ class InfluenceStyle:
 
     @functools.cached_property
     def _neighbor_of(self) -> sp.csr_array:
-        return membership(self.neighbors, len(self.neighbors)).T.tocsr()
+        return members(self.neighbors, len(self.neighbors), bool).T.tocsr()
 
     def support(self, own: Ratings, users: np.ndarray) -> np.ndarray:
         return (own.likes[users] @ self._neighbor_of).toarray()

@@ -53,14 +53,6 @@ def cells(matrix: sp.sparray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
     return np.asarray(matrix[rows.flatten(), cols.flatten()]).reshape(rows.shape)
 
 
-def membership(neighbors: np.ndarray, width: int) -> sp.csr_array:
-    """Neighbor lists padded with -1, as a boolean matrix."""
-    real = neighbors >= 0
-    starts = np.concatenate([[0], real.sum(1).cumsum()]).astype(np.int32)
-    ones = np.ones(starts[-1], bool)
-    return sp.csr_array((ones, neighbors[real], starts), (len(neighbors), width))
-
-
 def strongest(starts: np.ndarray, strengths: np.ndarray, n: int) -> np.ndarray:
     """Positions of the `n` largest positive strengths in each row; -1 pads; ties to the first.
 

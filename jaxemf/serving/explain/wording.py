@@ -9,16 +9,10 @@ import numpy as np
 import pandas as pd
 
 from jaxemf.data.dataset import Dataset
+from jaxemf.text import plain
 
 REMEMBERED = 2**16  # phrases of one kind, kept because lists repeat them
 _MOST_LEVELS = 12  # bars in a histogram; a finer scale is binned
-# Control characters and direction overrides would let a title steer a terminal.
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]+")
-
-
-def plain(value: object) -> str:
-    """A title, tag or id as one printable line."""
-    return _UNPRINTABLE.sub(" ", str(value))
 
 
 def listings(

@@ -10,8 +10,8 @@ import numpy as np
 from jaxemf.data.dataset import Dataset, Taggings
 from jaxemf.errors import ModelFileError, SettingError
 from jaxemf.graphs import GraphSet
+from jaxemf.graphs.interest import Weighting
 from jaxemf.objectives.arrays import Params
-from jaxemf.objectives.interest import Weighting
 from jaxemf.serving.model import Model
 from jaxemf.serving.saving import archive
 from jaxemf.serving.saving.encoding import Codec

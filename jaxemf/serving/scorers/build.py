@@ -7,9 +7,9 @@ import numpy as np
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import check_names
 from jaxemf.graphs import GraphSet
+from jaxemf.graphs.interest import Interest, interest
 from jaxemf.objectives.arrays import Arrays, Hyper, Params
 from jaxemf.objectives.formula import Formula
-from jaxemf.objectives.interest import Interest, interest
 from jaxemf.serving.scorers.corrected import Corrected, corrected
 from jaxemf.serving.scorers.neighborhood import Neighborhood, neighborhood
 from jaxemf.serving.scorers.scorer import Factors, Scorer

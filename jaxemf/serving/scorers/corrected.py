@@ -18,11 +18,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
-from jaxemf.graphs import blocks
-from jaxemf.graphs.product import unit_rows
+from jaxemf.graphs.algebra import blocks
+from jaxemf.graphs.algebra.blocks import unit_rows
+from jaxemf.graphs.interest import interest
+from jaxemf.graphs.profiles import descriptions
 from jaxemf.objectives.arrays import Hyper
-from jaxemf.objectives.interest import interest
-from jaxemf.objectives.profiles import descriptions
 from jaxemf.serving.scorers.scorer import Scorer
 from jaxemf.serving.scorers.weights import Weights
 
@@ -41,8 +41,7 @@ class Corrected(Scorer):
     known_items: np.ndarray
 
     def at(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        weights = self._weights.for_many(np.count_nonzero(np.bincount(users)))
-        return self.base.at(users, items) + weights.at(self.errors, users, items)
+        return self.base.at(users, items) + self._weights.at(self.errors, users, items)
 
     def rows(self, users: np.ndarray) -> np.ndarray:
         return self.base.rows(users) + self._weights.rows(self.errors[users])

@@ -19,9 +19,11 @@ def damped_means(data: Dataset) -> Factors:
 
     of_items = offsets(data.item_rows, rest, items)
     of_users = offsets(data.user_rows, rest - of_items[data.item_rows], users)
-    factors = (np.zeros((size, 0), np.float32) for size in (users, items))
+    factors = np.zeros((users, 0), np.float32), np.zeros((items, 0), np.float32)
     known = np.ones(users, bool), np.ones(items, bool)
-    return Factors(*factors, np.float32(of_users + mean), np.float32(of_items), *known)
+    return Factors(
+        *factors, (of_users + mean).astype(np.float32), of_items.astype(np.float32), *known
+    )
 
 
 def popularity(data: Dataset) -> np.ndarray:

@@ -19,11 +19,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
-from jaxemf.graphs import blocks
+from jaxemf.graphs.algebra import blocks
+from jaxemf.graphs.algebra.spectrum import multiply
+from jaxemf.graphs.interest import Interest, Weighting, relative_popularity
+from jaxemf.graphs.profiles import descriptions
 from jaxemf.objectives.arrays import Hyper, Params
-from jaxemf.objectives.interest import Interest, Weighting, relative_popularity
-from jaxemf.objectives.profiles import descriptions
-from jaxemf.objectives.spectrum import multiply
 from jaxemf.objectives.tuned import noise_level
 from jaxemf.serving.scorers.scorer import Scorer
 from jaxemf.serving.scorers.weights import Weights
@@ -55,8 +55,7 @@ class Neighborhood(Scorer):
     known_items: np.ndarray
 
     def at(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        weights = self.weights.for_many(np.count_nonzero(np.bincount(users)))
-        return weights.at(self.interest, users, items) + self._baselines(users, items)
+        return self.weights.at(self.interest, users, items) + self._baselines(users, items)
 
     def rows(self, users: np.ndarray) -> np.ndarray:
         scores, offsets = self.weights.rows(self.interest[users]), self.offsets[users]

@@ -11,8 +11,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxemf import limits, runtime
-from jaxemf.graphs import blocks
-from jaxemf.graphs.factor import Entries, Factor, multiply, pad
+from jaxemf.graphs.algebra import blocks
+from jaxemf.graphs.algebra.factor import Entries, Factor, multiply, pad
 from jaxemf.graphs.graph import Stored, by_row
 from jaxemf.graphs.product import Product
 
@@ -62,7 +62,8 @@ class Weights:
 
     def at(self, left: sp.csr_array, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         """These cells of left @ the matrix."""
-        return self._symmetric_at(left, rows, items) * self.boost[items]
+        weights = self.for_many(int(np.count_nonzero(np.bincount(rows))))
+        return weights._symmetric_at(left, rows, items) * self.boost[items]
 
     def shares(self, left: sp.csr_array, items: np.ndarray) -> sp.csr_array:
         """What each entry of `left` adds to the score of its row's item."""

@@ -10,7 +10,7 @@ import scipy.linalg
 import scipy.sparse as sp
 
 from jaxemf import runtime
-from jaxemf.graphs import blocks
+from jaxemf.graphs.algebra import blocks
 
 _SPARE = 16  # more columns than asked for, so that the last ones converge too
 _COLUMNS, _ROWS = 48, 2**14  # multiplied at a time

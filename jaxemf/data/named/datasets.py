@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxemf.data import published
 from jaxemf.data.dataset import Dataset
-from jaxemf.data.generated import generate
+from jaxemf.data.named import published
+from jaxemf.data.named.generated import generate
 from jaxemf.errors import DataError, SettingError, check_names
 
 __all__ = ["NAMES", "generate", "load", "load_split"]

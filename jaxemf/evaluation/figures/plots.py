@@ -13,11 +13,11 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Bbox
 
 from jaxemf.errors import DataError, SettingError, check_names
-from jaxemf.evaluation.canvas import BLUE, GRAY, canvas, legend, literal, title_of
 from jaxemf.evaluation.evaluate import LOWER_IS_BETTER
 from jaxemf.evaluation.explainability import EXPLAINABILITY, explainability_curve
-from jaxemf.evaluation.sweep_plot import finished, heat_map
-from jaxemf.evaluation.tag_plot import tag_graph
+from jaxemf.evaluation.figures.canvas import BLUE, GRAY, canvas, legend, literal, title_of
+from jaxemf.evaluation.figures.sweep_plot import finished, heat_map
+from jaxemf.evaluation.figures.tag_plot import tag_graph
 
 if TYPE_CHECKING:
     from jaxemf.serving.model import Model

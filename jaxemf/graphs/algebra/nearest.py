@@ -6,11 +6,11 @@ import numpy as np
 import scipy.sparse as sp
 from jax.sharding import Mesh
 
-from jaxemf.graphs import blocks, factor
-from jaxemf.graphs.blocks import Cells
-from jaxemf.graphs.factor import Factor
-from jaxemf.graphs.strongest import Lists, as_matrix, collect, strongest, without_own
-from jaxemf.graphs.tiled import closeness, nearest_in_tiles
+from jaxemf.graphs.algebra import blocks, factor
+from jaxemf.graphs.algebra.blocks import Cells
+from jaxemf.graphs.algebra.factor import Factor
+from jaxemf.graphs.algebra.strongest import Lists, as_matrix, collect, strongest, without_own
+from jaxemf.graphs.algebra.tiled import closeness, nearest_in_tiles
 
 HUB_LENGTH = 512  # a column with more entries than this is worth a shortlist
 

@@ -1,4 +1,4 @@
-"""Each row's largest cells: the one top-k routine, and the graphs that are cut down by it."""
+"""Each row's largest cells: the one top-k routine of the graphs."""
 
 from __future__ import annotations
 
@@ -8,11 +8,9 @@ from collections.abc import Callable
 import numpy as np
 import scipy.sparse as sp
 
-from jaxemf import limits, runtime
-from jaxemf.errors import check_count
-from jaxemf.graphs import blocks
-from jaxemf.graphs.blocks import Block
-from jaxemf.graphs.graph import Graph, Stored
+from jaxemf import runtime
+from jaxemf.graphs.algebra import blocks
+from jaxemf.graphs.algebra.blocks import Block
 
 Lists = tuple[np.ndarray, np.ndarray]  # [rows, k] columns, padded with -1, and their values
 
@@ -42,7 +40,8 @@ class Shortlists:
     def offer(self, tile: np.ndarray, cols: np.ndarray) -> None:
         """Consider the cells of a tile. `cols` broadcasts to it, and has the column of each."""
         if self._floor is None:
-            self._floor = _floor(tile, self._k)
+            floor = bar(tile, self._k, 4 * self._k)
+            self._floor = np.where(floor > 0, floor, -np.inf)  # zeros do not count
         kept = tile >= self._floor[:, None]
         if self._floor.min(initial=1) <= 0:
             kept &= tile != 0
@@ -70,15 +69,14 @@ class Shortlists:
         return keys, filled
 
 
-def _floor(tile: np.ndarray, k: int) -> np.ndarray:
-    """Per row, a value that k non-zero cells reach, and few more than k; or else -inf."""
-    n_rows, size = tile.shape[0], tile.shape[1] // (4 * k)
+def bar(table: np.ndarray, k: int, groups: int) -> np.ndarray:
+    """Per row, a value that k cells reach, and few more than k; -inf for rows under `groups`."""
+    n_rows, size = table.shape[0], table.shape[1] // groups
     if not size:
         return np.full(n_rows, -np.inf, np.float32)
     # The k-th largest of some groups' maxima is at most the k-th largest cell.
-    maxima = tile[:, : size * 4 * k].reshape(n_rows, size, 4 * k).max(axis=1)
-    floor = np.partition(np.ascontiguousarray(maxima), -k, axis=1)[:, -k]
-    return np.where(floor > 0, floor, -np.inf)
+    maxima = table[:, : size * groups].reshape(n_rows, size, groups).max(axis=1)
+    return np.partition(np.ascontiguousarray(maxima), -k, axis=1)[:, -k]
 
 
 def _true_cells(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -141,30 +139,16 @@ def collect(find: Callable[[slice], Lists], runs: list[slice], n_rows: int, k: i
     return cols, values
 
 
+def members(cols: np.ndarray, n_cols: int, dtype: type = np.float32) -> sp.csr_array:
+    """1 where the row lists the column."""
+    return as_matrix(cols, np.ones(cols.shape, dtype), n_cols)
+
+
 def as_matrix(cols: np.ndarray, values: np.ndarray, n_cols: int) -> sp.csr_array:
     """Lists as a sparse matrix."""
     filled = cols >= 0
     starts = blocks.starts(filled.sum(axis=1))
     return sp.csr_array((values[filled], cols[filled], starts), shape=(len(cols), n_cols))
-
-
-def check_top_k(top_k: int | None, n_rows: int) -> int | None:
-    """The number of links to keep per row, or None for all."""
-    if top_k is None:
-        return None
-    kept = min(check_count("top_k", top_k), n_rows)
-    limits.require_memory(100 * n_rows * kept, f"Keeping {kept:,} links a row", "Lower top_k.")
-    return kept
-
-
-def strongest_links(graph: Graph, top_k: int) -> Lists:
-    """Each row's `top_k` largest non-zero cells off the diagonal of a square graph."""
-    rows = np.arange(graph.shape[0])
-
-    def find(run: slice) -> Lists:
-        return strongest(without_own(graph.block(rows[run]), rows[run]), top_k)
-
-    return collect(find, graph.spans(rows), len(rows), top_k)
 
 
 def without_own(block: Block, own: np.ndarray) -> Block:
@@ -174,12 +158,3 @@ def without_own(block: Block, own: np.ndarray) -> Block:
     else:
         block.data[own[blocks.row_of(block)] == block.indices] = 0
     return block
-
-
-def mutual(lists: Lists, axis: str) -> Graph:
-    """The symmetric graph of the links that either end lists."""
-    listed = as_matrix(*lists, len(lists[0]))
-    # Counting the ends in the imaginary part averages two roundings of one value.
-    ends = blocks.refill(listed, listed.data + np.complex64(1j))
-    both = sp.csr_array(ends + ends.T)
-    return Stored(blocks.refill(both, both.data.real / both.data.imag), (axis, axis))

@@ -12,9 +12,9 @@ import scipy.sparse as sp
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxemf import runtime
-from jaxemf.graphs import blocks
-from jaxemf.graphs.factor import Tiles, multiply, pad, panel_width
-from jaxemf.graphs.strongest import Lists, Shortlists, empty_lists, most_rows
+from jaxemf.graphs.algebra import blocks
+from jaxemf.graphs.algebra.factor import Tiles, multiply, pad, panel_width
+from jaxemf.graphs.algebra.strongest import Lists, Shortlists, empty_lists, most_rows
 
 
 class Side(NamedTuple):
@@ -110,6 +110,6 @@ def nearest_in_tiles(
         list(each(partial(meet, panel, own), range(own if on_host else 0, len(runs))))
     cols, values = empty_lists(len(sizes), k)
     for run, shortlists in zip(runs, best, strict=True):
-        rows = order[run]
-        cols[rows], values[rows] = (part[: len(rows)] for part in shortlists.lists())
+        ids = order[run]
+        cols[ids], values[ids] = (part[: len(ids)] for part in shortlists.lists())
     return cols, values

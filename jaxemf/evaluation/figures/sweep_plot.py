@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from jaxemf.errors import DataError, check_names
-from jaxemf.evaluation.canvas import BLUE, ORANGE, RED, canvas, legend, literal, title_of
 from jaxemf.evaluation.evaluate import LOWER_IS_BETTER
+from jaxemf.evaluation.figures.canvas import BLUE, ORANGE, RED, canvas, legend, literal, title_of
 
 _MOST_ANNOTATED = 12  # cells along a side of a heat map that still have room for a number
 

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxemf.serving.explain.wording import plain
+from jaxemf.text import plain
 
 BLUE, ORANGE, GRAY, RED = "#2b7bba", "#e08a1e", "#8a9099", "#c0392b"
 _TITLES = {"xf": "xF", "hit_rate": "hit rate"} | {

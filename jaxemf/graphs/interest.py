@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from jaxemf.data.dataset import Dataset
-from jaxemf.graphs import blocks
+from jaxemf.graphs.algebra import blocks
 from jaxemf.graphs.building import check_amount
 from jaxemf.graphs.graph import Stored, read_histories
 

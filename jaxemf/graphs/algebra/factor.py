@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxemf import runtime
-from jaxemf.graphs.blocks import (
+from jaxemf.graphs.algebra.blocks import (
     BLOCK_CELLS,
     FEW_ROWS,
     Block,
@@ -87,7 +87,7 @@ def panel_width(n_cols: int, column_bytes: int, most: float = np.inf) -> int:
 class Tiles:
     """Any run of a matrix's rows in one fixed shape, as either argument of `multiply`."""
 
-    def __init__(self, matrix: Block, height: int, dtype: Any, thin: bool = False) -> None:
+    def __init__(self, matrix: Any, height: int, dtype: Any, thin: bool = False) -> None:
         self._matrix, self._height, self._dtype = matrix, height, dtype
         self._depth = round_up(matrix.shape[1], 64)
         self._capacity = height * self._depth // THIN if thin and sp.issparse(matrix) else 0

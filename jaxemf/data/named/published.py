@@ -11,12 +11,12 @@ from typing import Any
 
 import pandas as pd
 
-from jaxemf.data import values
-from jaxemf.data.cells import Cells
 from jaxemf.data.dataset import Dataset
-from jaxemf.data.delimited import parse
-from jaxemf.data.files import decode, reading, unpack, visible_members
-from jaxemf.data.table import read_table
+from jaxemf.data.reading import values
+from jaxemf.data.reading.cells import Cells
+from jaxemf.data.reading.delimited import parse
+from jaxemf.data.reading.files import decode, reading, unpack, visible_members
+from jaxemf.data.reading.table import read_table
 from jaxemf.errors import DataError
 
 

@@ -11,12 +11,12 @@ import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import SettingError, check_count
-from jaxemf.graphs import blocks
+from jaxemf.graphs.algebra import blocks
+from jaxemf.graphs.algebra.blocks import unit_rows
+from jaxemf.graphs.algebra.spectrum import Spectrum, condense, spectrum, whiten
 from jaxemf.graphs.building import check_amount
 from jaxemf.graphs.graph import Graph, Stored
-from jaxemf.graphs.product import unit_rows
-from jaxemf.objectives.interest import interest
-from jaxemf.objectives.spectrum import Spectrum, condense, spectrum, whiten
+from jaxemf.graphs.interest import interest
 
 _CELLS = 2**22  # of the table of descriptions, which every epoch reads
 _NARROWEST = 32

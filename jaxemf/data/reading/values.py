@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from jaxemf.data import columns as roles
-from jaxemf.data.cells import Cells
+from jaxemf.data.reading import columns as roles
+from jaxemf.data.reading.cells import Cells
 
 _SPREADSHEET_1970 = 25_569  # spreadsheets store a date as a number of days
 _DATE_ADVICE = "Write it as 2024-01-31, or leave times out with columns={'timestamp': None}."

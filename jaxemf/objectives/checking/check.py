@@ -12,7 +12,7 @@ from jax.tree_util import keystr
 
 from jaxemf.errors import SettingError
 from jaxemf.objectives.arrays import Arrays, Hyper, Params
-from jaxemf.objectives.findings import Finding, GradientReport, compare, table_fault
+from jaxemf.objectives.checking.findings import Finding, GradientReport, compare, table_fault
 from jaxemf.objectives.formula import Formula
 from jaxemf.objectives.objective import Objective
 from jaxemf.runtime import kernel

@@ -27,8 +27,8 @@ def round_up(size: int, multiple: int) -> int:
 
 
 def padded_size(size: int) -> int:
-    """`size` rounded up by at most an eighth, so that arrays of like length share a compilation."""
-    return round_up(size, 2 ** max(size.bit_length() - 4, 0))
+    """`size` rounded up by at most an eighth, or to 32s, so that like sizes share a compilation."""
+    return round_up(size, 2 ** max(size.bit_length() - 4, 5))
 
 
 def slices(size: int, step: int) -> list[slice]:
@@ -80,6 +80,17 @@ def pattern(matrix: sp.csr_array) -> sp.csr_array:
     return refill(matrix, np.ones(matrix.nnz, np.float32))
 
 
+def unit_rows(vectors: sp.csr_array) -> sp.csr_array:
+    """Rows of length 1, whose products are cosines. No stored entry may be 0."""
+    scaled = np.empty(vectors.nnz, np.float32)
+    for rows in spans(lengths(vectors)):
+        part = vectors[rows]
+        norms = np.sqrt(row_sums(part, np.square(part.data, dtype=np.float64)))
+        first = vectors.indptr[rows.start]
+        scaled[first : first + part.nnz] = part.data / np.repeat(norms, lengths(part))
+    return refill(vectors, scaled)
+
+
 def reach(matrix: sp.csr_array, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """For each of `rows`, the sum of `weights` over the columns that it stores."""
     return np.concatenate(
@@ -117,7 +128,7 @@ def densify(block: Block) -> np.ndarray:
 class Cells:
     """Looks up cells of a block; SciPy's own lookup may scan whole rows."""
 
-    def __init__(self, matrix: Block) -> None:
+    def __init__(self, matrix: Any) -> None:
         self.matrix, size = matrix, matrix.shape[0] * matrix.shape[1]
         self.is_full = isinstance(matrix, np.ndarray) or size <= min(32 * matrix.nnz, 2**25)
 

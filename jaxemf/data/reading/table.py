@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 import scipy.sparse as sp
 
-from jaxemf.data import columns as roles
-from jaxemf.data.cells import Cells
-from jaxemf.data.files import from_arrow, read_file
+from jaxemf.data.reading import columns as roles
+from jaxemf.data.reading.cells import Cells
+from jaxemf.data.reading.files import from_arrow, read_file
 from jaxemf.errors import DataError
 
 

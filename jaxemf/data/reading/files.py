@@ -14,9 +14,9 @@ import pandas as pd
 import pyarrow as pa
 
 from jaxemf import limits
-from jaxemf.data.cells import Cells
-from jaxemf.data.columns import Columns
-from jaxemf.data.delimited import parse
+from jaxemf.data.reading.cells import Cells
+from jaxemf.data.reading.columns import Columns
+from jaxemf.data.reading.delimited import parse
 from jaxemf.errors import DataError, LimitError
 
 _MEMORY_PER_BYTE = 6  # the bytes, their text, the parsed columns and their codes

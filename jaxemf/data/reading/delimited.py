@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from jaxemf.data import columns as roles
-from jaxemf.data.cells import Cells
+from jaxemf.data.reading import columns as roles
+from jaxemf.data.reading.cells import Cells
 from jaxemf.errors import DataError, LimitError
 from jaxemf.limits import MAX_FIELD_LENGTH
 

@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 
 from jaxemf.data.ids import rows_of
 from jaxemf.errors import DataError, check_count
-from jaxemf.evaluation.canvas import BLUE, GRAY, ORANGE, canvas, legend, literal
+from jaxemf.evaluation.figures.canvas import BLUE, GRAY, ORANGE, canvas, legend, literal
 from jaxemf.serving.explain.wording import Wording
 
 if TYPE_CHECKING:

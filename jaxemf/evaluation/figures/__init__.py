@@ -1,0 +1,1 @@
+"""The plots, which alone import matplotlib."""

@@ -1,0 +1,1 @@
+"""Products, searches and top-k on plain matrices, in blocks of bounded size."""

@@ -1,0 +1,1 @@
+"""Gradients derived by hand, and their comparison with autodiff."""
