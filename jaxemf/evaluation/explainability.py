@@ -10,12 +10,12 @@ import pandas as pd
 from jaxemf import runtime
 from jaxemf.errors import SettingError, check_count
 from jaxemf.graphs import Graph, above
+from jaxemf.graphs.algebra import blocks
 
 if TYPE_CHECKING:
     from jaxemf.serving.model import Model
 
 EXPLAINABILITY = ("mep", "mer", "xf")
-_BLOCK_CELLS = 2**21
 
 
 def explainability_curve(
@@ -50,18 +50,28 @@ def measure(
     model: Model, graph: Graph, users: np.ndarray, lists: np.ndarray, thetas: np.ndarray
 ) -> dict[str, np.ndarray]:
     """MEP, MER and xF at each theta, of these users' `lists` (item rows, padded with -1)."""
-    ratings, height = model.data.matrix, max(1, _BLOCK_CELLS // graph.shape[1])
+    ratings, levels = model.data.matrix, thetas[:, None]
 
-    def block(start: int) -> np.ndarray:
-        rows, listed = users[start : start + height], lists[start : start + height]
-        values = graph.rows(rows)
-        values[ratings[rows].tocoo().coords] = -np.inf
-        in_list = np.where(listed >= 0, np.take_along_axis(values, listed, 1), -np.inf)
-        hits = above(in_list, thetas[:, None, None]).sum(2)
-        # Counting packed bits is several times as fast as summing booleans.
-        sizes = [np.bitwise_count(np.packbits(above(values, t), 1)).sum(1) for t in thetas]
-        lengths = (listed >= 0).sum(1)
-        return np.array([(hits / np.maximum(of, 1)).sum(1) for of in (lengths, sizes)])
+    def shares(span: slice) -> np.ndarray:
+        rows, listed = users[span], lists[span]
+        cells, seen = blocks.Cells(graph.block(rows)), ratings[rows]
+        in_list = cells.at(np.arange(len(rows))[:, None], np.maximum(listed, 0))
+        hits = (above(in_list, levels[..., None]) & (listed >= 0)).sum(2)
+        of_seen = above(cells.at(blocks.row_of(seen), seen.indices), levels)
+        sizes = _count_above(cells, thetas) - [blocks.row_sums(seen, each) for each in of_seen]
+        return np.array([(hits / np.maximum(of, 1)).sum(1) for of in ((listed >= 0).sum(1), sizes)])
 
-    mep, mer = np.sum(runtime.parallel(block, range(0, len(users), height)), 0) / len(users)
+    mep, mer = np.sum(runtime.parallel(shares, graph.spans(users)), 0) / len(users)
     return {"mep": mep, "mer": mer, "xf": 2 * mep * mer / np.where(mep + mer > 0, mep + mer, 1)}
+
+
+def _count_above(cells: blocks.Cells, thetas: np.ndarray) -> np.ndarray:
+    """[thetas, rows]: the cells above each theta, in time that follows the stored ones."""
+    if cells.table is not None:  # counting packed bits is several times as fast as summing booleans
+        marks = (np.packbits(above(cells.table, theta), 1) for theta in thetas)
+        return np.array([np.bitwise_count(bits).sum(1, int) for bits in marks])
+    block = cells.matrix
+    zeros = block.shape[1] - blocks.lengths(block)
+    return np.array(
+        [blocks.row_sums(block, above(block.data, t)) + zeros * (t < 0) for t in thetas]
+    )

@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from jaxemf import runtime
 
 _CPU_RUN, _DEVICE_RUN = 512, 2**20  # cells at a time
+_FEW_SUMS, _FEW_DOTS = 2**17, 2**15  # cells for which a loop costs more than it saves
 
 
 @jax.tree_util.register_dataclass
@@ -40,7 +41,7 @@ class Links:
             return sums.at[rows].add(jnp.einsum("n,n...->n...", values, table[cols])), None
 
         zeros = jnp.zeros((self.shape[0], *table.shape[1:]), jnp.result_type(self.values, table))
-        return _in_runs(add, zeros, self.rows, self.cols, self.values)[0]
+        return _in_runs(add, _FEW_SUMS, zeros, self.rows, self.cols, self.values)[0]
 
     def sum(self, axis: int) -> jax.Array:
         """Row sums for axis 1, column sums for axis 0."""
@@ -54,16 +55,16 @@ class Links:
         def run(_: None, rows: jax.Array, cols: jax.Array) -> Any:
             return None, jnp.einsum("nk,nk->n", left[rows], right[cols])
 
-        return _in_runs(run, None, self.rows, self.cols)[1].ravel()[: len(self.rows)]
+        return _in_runs(run, _FEW_DOTS, None, self.rows, self.cols)[1].ravel()[: len(self.rows)]
 
 
-def _in_runs(step: Callable[..., Any], carry: Any, *columns: jax.Array) -> Any:
+def _in_runs(step: Callable[..., Any], few: int, carry: Any, *columns: jax.Array) -> Any:
     """Scan `step` over runs of cells, padded with zeros, so that gathered rows stay in cache.
 
     A gradient gathers them again, or it would hold a row of each table for every cell.
     """
     size = _CPU_RUN if runtime.on_cpu() else _DEVICE_RUN
-    if len(columns[0]) <= size:
+    if len(columns[0]) <= max(size, few):
         return step(carry, *columns)
     runs = [jnp.pad(column, (0, -len(column) % size)).reshape(-1, size) for column in columns]
     again = jax.checkpoint(lambda carry, run: step(carry, *run), prevent_cse=False)

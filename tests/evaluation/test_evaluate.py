@@ -4,6 +4,7 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 from sklearn import metrics as sklearn
 
 from jaxemf import Dataset, baselines, evaluate, explainability_curve, graphs
@@ -88,12 +89,23 @@ def test_metrics_equal_scikit_learn(model, parts, scores):
 
 
 def test_the_curve_equals_the_reference_in_any_block_size(model, scores, unseen, monkeypatch):
-    monkeypatch.setattr("jaxemf.evaluation.explainability._BLOCK_CELLS", 7 * 60)
+    monkeypatch.setattr("jaxemf.graphs.algebra.blocks.BLOCK_CELLS", 7 * 60)
     tenths, lists = [3, 0, 7, 10], ordered(scores, unseen, 10)
     curve = explainability_curve(model, [t / 10 for t in tenths])
     for tenth, row in zip(tenths, curve.to_dict("records"), strict=True):
         expected = reference.explainability(lists, explainable(model, unseen, Fraction(tenth, 10)))
         assert row == pytest.approx({"theta": tenth / 10, **expected})
+
+
+def test_a_thin_graph_is_counted_without_its_zeros(model, scores, unseen):
+    random = np.random.default_rng(0)
+    thin = random.normal(size=model.data.shape) * (random.random(model.data.shape) < 0.02)
+    curve = explainability_curve(model, [-0.5, 0, 0.5], sp.csr_array(thin))
+    for row in curve.to_dict("records"):
+        theta = row.pop("theta")
+        sets = {u: {i for i in items if thin[u, i] > theta} for u, items in unseen.items()}
+        assert row == pytest.approx(reference.explainability(ordered(scores, unseen, 10), sets))
+        assert row["mer"] > 0
 
 
 def test_any_graph_serves_and_the_dial_raises_mep(model, parts):

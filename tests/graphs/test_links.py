@@ -10,6 +10,12 @@ from jaxemf import graphs
 RANK = 32
 
 
+@pytest.fixture(autouse=True)
+def short_loops(monkeypatch):
+    for name in ("_FEW_SUMS", "_FEW_DOTS"):
+        monkeypatch.setattr(f"jaxemf.graphs.links.{name}", 0)
+
+
 def random_links(cells):
     random = np.random.default_rng(0)
     matrix = sp.random_array((300, 200), density=cells / 60_000, dtype=np.float32, rng=random)

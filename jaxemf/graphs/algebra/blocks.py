@@ -133,19 +133,23 @@ class Cells:
         self.is_full = isinstance(matrix, np.ndarray) or size <= min(32 * matrix.nnz, 2**25)
 
     @cached_property
-    def _table(self) -> tuple[np.ndarray | None, np.ndarray]:
-        """The sorted numbers of the stored cells and their values, or else the value of each."""
-        if self.is_full:
-            return None, densify(self.matrix).ravel()
+    def table(self) -> np.ndarray | None:
+        """The block as a dense array, if it is full enough for that."""
+        return np.ascontiguousarray(densify(self.matrix)) if self.is_full else None
+
+    @cached_property
+    def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers of the stored cells, and their values."""
         matrix = self.matrix if self.matrix.has_sorted_indices else self.matrix.sorted_indices()
         keys = row_of(matrix) * matrix.shape[1] + matrix.indices
         return np.append(keys, np.iinfo(np.int64).max), np.append(matrix.data, np.float32(0))
 
     def at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         """The value of each cell, 0 where none is stored."""
-        (keys, values), wanted = self._table, rows * np.int64(self.matrix.shape[1]) + cols
-        if keys is None:
-            return values[wanted]
+        wanted = rows * np.int64(self.matrix.shape[1]) + cols
+        if self.table is not None:
+            return self.table.take(wanted)
+        keys, values = self._sorted
         found = np.searchsorted(keys, wanted)
         return np.where(keys[found] == wanted, values[found], 0)
 
