@@ -260,7 +260,8 @@ def _visit(
         return (values[0], users) if by_item else (users, values[1])
 
     def step(rows: tuple[Rows, Rows], tile: Tile) -> tuple[Any, jax.Array]:
-        (own, other), decay = rows, remaining - tick * tile.clock
+        # The step stays whole for about one epoch, and then falls to zero.
+        (own, other), decay = rows, jnp.minimum(1, (1 + pace) * (remaining - tick * tile.clock))
         values = d.gather(own.values, tile.owners), d.gather(other.values, tile.others)
         vectors, pull = jax.vjp(scored, values)
         counts = own.counts, other.counts

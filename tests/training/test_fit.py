@@ -210,3 +210,12 @@ def test_it_beats_the_best_peers_on_movielens_100k(real_data):
     scores = jaxemf.evaluate(jaxemf.fit(train), test, metrics=["rmse", "ndcg"])
     assert scores["rmse"] < 0.99 * 0.9175
     assert scores["ndcg"] > 1.03 * 0.468
+
+
+def test_shares_sum_to_the_score_where_strong_factors_meet_a_long_tail(real_data):
+    data = datasets.load("ml-latest-small", real_data / "ml-latest-small")
+    scorer = fit_ranker.solve(data, fit_ranker.first_settings(data), 0)[0].scorer
+    users = np.arange(len(data.users))
+    scores = scorer.rows(users)
+    shares, baselines = scorer.contributions(users, scores.argmax(1))
+    np.testing.assert_allclose(shares.astype(float).sum(1) + baselines, scores.max(1), atol=5e-5)

@@ -19,7 +19,7 @@ from jaxemf.graphs.product import Product
 _PANEL, _BLOCK = 64, 256  # rows at a time: through the links, and through the whole table
 _COMPACT = 64  # cells of the matrix for each link, up to which it may be held whole
 _THIN = 16  # links for each row and column, below which a person reaches few of them
-_MOST_CANCELLATION = 100  # float32 then keeps attributions within about 3e-5 of the score
+_MOST_CANCELLATION = 4  # float32 then keeps attributions within about 3e-5 of the score
 _COMPILED_LINKS = 2**19  # with fewer, SciPy is done before a kernel would have compiled
 
 
