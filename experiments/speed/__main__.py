@@ -20,6 +20,7 @@ from pathlib import Path
 
 from experiments.speed.calls import CALLS, COMMANDS
 from experiments.speed.inputs import BUILDERS, Input
+from experiments.speed.measure import LONG
 from experiments.speed.races import RACES
 
 ROOT = Path(__file__).parents[2]
@@ -103,6 +104,8 @@ class Benchmark:
                     start = time.perf_counter()
                     self.python(arguments, folder, self.options.limit, JAXEMF_CACHE=cache)
                     times[key] = time.perf_counter() - start
+                    if times[key] > LONG:
+                        break
             return times
 
         return self.kept((name, job), work)

@@ -5,36 +5,17 @@ import numpy as np
 import jaxemf
 from jaxemf import Dataset, graphs, losses, split
 
-GRAPHS = [
-    "user_neighbors",
-    "item_neighbors",
-    "tag_explainability",
-    "user_tag_similarity",
-    "item_tag_similarity",
-    "semantic",
-    "tfidf_similarity",
-    "extended_tag_similarity",
-]
-OBJECTIVES = [
-    "mf",
-    "emf_user",
-    "emf_item",
-    "ta_emf",
-    "pref_tag",
-    "rel_tag",
-    "asemf",
-    "amf",
-    "etimf",
-    "tagicofi",
-]
+OBJECTIVES = [name for name, loss in losses.BUILTIN.items() if name == loss.name]
 
 
 def _graph(name):
+    """The graph as training gets it, or else all its cells."""
+
     def build(data):
         graph = graphs.BUILDERS[name](data)
         if graph.axes == ("users", "items"):
             return graph.at(data.user_rows, data.item_rows)
-        return graph.operand()
+        return graph.operand() if graph.axes[0] == graph.axes[1] else graph.sparse()
 
     return lambda source: lambda: build(source.train)
 
@@ -51,6 +32,13 @@ def _from_frames(source):
 def _sweep(source):
     grid = {"beta": [0.02, 0.04, 0.08, 0.16], "rank": [16, 32]}
     return lambda: jaxemf.sweep(losses.mf, source.train, grid, validation=source.test)
+
+
+def _first_save(source):
+    """A model's first save finds the two neighbor graphs that explanations need."""
+    model = jaxemf.load(saved(source, "mf"))
+    parts, path = (model.data, model.ranker, model.rater), source.folder / "copy.jaxemf"
+    return lambda: jaxemf.Model(*parts, graphs.GraphSet(model.data)).save(path)
 
 
 def trainer(kind):
@@ -80,6 +68,7 @@ def _serving(kind):
                 "user": data.users[user],
                 "many": data.users[busy[:: -(-len(busy) // 10_000)]],
                 "history": history,
+                "item": history["item"].iloc[0],
                 "pairs": (data.users[source.test.user_rows], data.items[source.test.item_rows]),
             }
             return lambda: call(model, **context)
@@ -94,6 +83,8 @@ def _serving(kind):
         "the same, explained": lambda model, user, **_: model.recommend(user),
         "top 10, up to 10,000 users": lambda model, many, **_: model.recommend(many, explain=False),
         "those, explained": lambda model, many, **_: model.recommend(many),
+        "explain one pair": lambda model, user, item, **_: model.explain(user, item),
+        "similar_items": lambda model, item, **_: model.similar_items(item),
         "recommend_for": lambda model, history, **_: model.recommend_for(history),
         "evaluate": lambda model, source, **_: jaxemf.evaluate(model, source.test),
     }
@@ -104,10 +95,11 @@ CALLS = {
     "from_files": lambda source: lambda: Dataset.from_files(source.folder / "train.csv"),
     "from_frames": _from_frames,
     "split.per_user": lambda source: lambda: split.per_user(source.train),
-    **{f"graphs.{name}": _graph(name) for name in GRAPHS},
+    **{f"graphs.{name}": _graph(name) for name in graphs.BUILDERS},
     **{f"train {name}": _objective(name) for name in OBJECTIVES},
     "fit": lambda source: lambda: jaxemf.fit(source.train),
     "sweep of 8 cells": _sweep,
+    "mf: first save": _first_save,
     **_serving("mf"),
     **_serving("fit"),
 }

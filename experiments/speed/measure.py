@@ -14,7 +14,7 @@ from experiments.speed.races import RACES, Elapsed
 from jaxemf.errors import LimitError
 
 _WARM_SECONDS = 1  # spent on repeats; a longer call is repeated once, and a very long one never
-_LONG = 10
+LONG = 10
 
 
 def timed(call):
@@ -26,7 +26,7 @@ def timed(call):
 def measure(call, judge=None, repeat=True):
     """The first call's seconds, the median of later ones, the peak memory and the quality."""
     cold, result = timed(call)
-    repeat = repeat and (cold < _LONG or isinstance(result, Elapsed))
+    repeat = repeat and (cold < LONG or isinstance(result, Elapsed))
     # On Linux. getrusage would report the parent process's peak, if that was higher.
     peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
     peak = max(peak, 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)

@@ -17,7 +17,7 @@ from experiments.speed.grids import RANK
 from experiments.speed.rating import CORES
 from jaxemf import baselines, graphs, losses
 
-QUICK = 0.013, 0.27, 4  # ridge, step, epochs
+QUICK = 0.013, 0.23, 4  # ridge, step, epochs
 
 
 class Race(NamedTuple):
@@ -157,7 +157,7 @@ def _cornac(*settings):
 
 
 _TEN_MILLION = {
-    "jaxemf": _with(rating.ours, 0.0045, 0.43, 2),
+    "jaxemf": _with(rating.ours, 0.006, 0.36, 2),
     "LIBMF": _with(rating.libmf, 0.017, 0.093, 4),
     "Cornac, all cores": _with(rating.cornac, 0.015, 0.025, 9, CORES),
     "cmfrec": _with(rating.cmfrec, 0.035, 4),
