@@ -34,7 +34,7 @@ def installed(entrant):
 
 
 def duration(seconds):
-    return f"{seconds:.3g} s" if seconds >= 0.0995 else f"{seconds * 1000:.2g} ms"
+    return f"{seconds:.3g} s" if seconds >= 0.1 else f"{float(f'{seconds:.2g}') * 1000:g} ms"
 
 
 def cell(found):
