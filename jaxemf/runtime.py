@@ -62,8 +62,8 @@ class Kernel:
 
     @functools.cached_property
     def nested(self) -> Any:
-        static = {name: value for name, value in self.jit_options.items() if "static" in name}
-        return jax.jit(self.pure, **static)
+        kept = {name: value for name, value in self.jit_options.items() if "donate" not in name}
+        return jax.jit(self.pure, **kept)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return (self.nested if tracing() else self.compiled)(*args, **kwargs)

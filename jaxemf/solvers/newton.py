@@ -74,7 +74,8 @@ class Newton(FullBatch):
         return _total(runtime.parallel(share, terms, [None, *plan.tiles]))
 
 
-@kernel(static_argnums=(0, 1))
+# Inlined, or on JAX 0.10 the line search would hold, and so upload, columns that it never reads.
+@kernel(static_argnums=(0, 1), inline=True)
 def _measure(
     solver: Newton, names: Names, plan: Plan, params: Params, cell: Cell, direction: Block | None
 ) -> Any:

@@ -75,7 +75,7 @@ def test_cells_that_fit_alone_but_not_in_a_solver_are_refused(monkeypatch, typic
     monkeypatch.setattr(limits, "available_memory", lambda: room)
     monkeypatch.setattr(jobs.Job, "require_memory", lambda *_: None)
     if typical:
-        monkeypatch.delattr(graphs.Graph, "sparse")
+        monkeypatch.setattr(graphs.Graph, "sparse", None)
     else:
         monkeypatch.setattr(graphs.Graph, "rows", lambda _, rows: np.zeros((len(rows), 1)))
     for use in (graph.operand, lambda: jaxemf.train(losses.asemf, DATA)):
