@@ -149,7 +149,8 @@ def main():
     accuracies, explained, curve = [], [], []
     for name in filter(PEERS.__contains__, names):
         train, test = sources.benchmark(name, arguments.folder)
-        for data in (Dataset.from_frames(train.to_frame(), scale=train.scale), train):
+        bare = [Dataset.from_frames(train.to_frame())] if len(train.tags) else []
+        for data in (*bare, train):
             model, seconds = cold_fit(data)
             accuracies.append({"Data": name, **accuracy(name, model, test, seconds)})
         explained.append({"Data": name, **explanations(model, test)})

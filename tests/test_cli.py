@@ -2,6 +2,8 @@ import csv
 import io
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 import types
@@ -13,6 +15,8 @@ import pytest
 import jaxemf
 from jaxemf import datasets, split
 from jaxemf.cli import main, output
+from jaxemf.cli.remedies import as_options
+from tests.data.test_events import LOG
 from tests.serving.models import ROOT, made_up, small
 
 TRAIN, TEST = split.per_user(datasets.generate(users=60, items=50, ratings=1200))
@@ -24,6 +28,7 @@ TITLES = ["=1+1", "\x1b[2Jclear\nline\u202e", "<script>alert(1)</script>", " @SU
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cli")
     MODEL.save(folder / "model")
+    jaxemf.train(jaxemf.losses.mf, TRAIN, rank=4, epochs=3).save(folder / "mf")
     tables = {"ratings": TRAIN.to_frame(), "test": TEST.to_frame(), "items": TRAIN.titles_frame()}
     for name, table in tables.items():
         table.to_csv(folder / f"{name}.csv", index=False)
@@ -44,7 +49,7 @@ def run(folder, monkeypatch, capsys):
 
     def run(line, status=0):
         with pytest.raises(SystemExit) as stopped:
-            main(line.split())
+            main(shlex.split(line))
         printed = capsys.readouterr()
         assert stopped.value.code == status, printed.err
         return printed
@@ -170,6 +175,76 @@ def test_train_then_serve_a_newcomer(run, folder):
     assert [row["item"] for row in rows] == expected.recommend_for({3: 5, 4: 1})["item"].tolist()
 
 
+@pytest.mark.parametrize(
+    ("content", "history"),
+    [
+        ("Book Id,Title,Shelf,My Rating\n3,A,read,5\n4,B,to-read,0\n5,C,read,2\n", {3: 5, 5: 2}),
+        ("Date,Name,Year,Rating\n2024-01-02,{},{},4.5\n2024-01-03,Unseen,1999,\n", {3: 4.5}),
+    ],
+)
+def test_a_sites_export_is_one_persons_history(run, folder, content, history):
+    title = TRAIN.titles[TRAIN.items.get_loc(3)]
+    (folder / "export.csv").write_text(content.format(title[:-7], title[-5:-1]))
+    printed = run("recommend mf --history export.csv --format json")
+    model = jaxemf.load(folder / "mf")
+    expected = model.recommend_for(history)
+    assert [row["item"] for row in json.loads(printed.out)] == expected["item"].tolist()
+    assert '1 rows that say "not rated"' in printed.err
+    assert model.recommend_for(folder / "export.csv").equals(expected)
+
+
+def test_a_shops_log_is_read_as_it_is_and_a_basket_is_served(run, folder):
+    LOG.to_csv(folder / "log.csv", index=False)
+    assert "count = 'Quantity'" in run("train log.csv -o shop").err
+    expected = jaxemf.load("shop").recommend_for([103, 105])
+    assert "Product 10" in expected["explanation"][0]
+    for basket in ("item\n103\n105\n", "103\n105\n", "StockCode\n103\n105"):
+        (folder / "basket.csv").write_text(basket)
+        rows = json.loads(run("recommend shop --history basket.csv --format json").out)
+        assert [row["title"] for row in rows] == expected["title"].tolist()
+
+
+COMMANDS = ["train {} -o out", "evaluate model {}", "recommend mf --history {}"]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize(
+    ("content", "advice"),
+    [
+        (b"user,item,rating\n900,1,4\n900,1,5\n", "--duplicates latest"),
+        (b"user,item,rating\n900,1,4\n900,2,5\n900,3,-1\n", "--not-rated -1"),
+        (b"user,item,rating\n900,1,4\n900,2,\n", "--not-rated ''"),
+        (b"user,item,rating\nZo\xeb,1,4\n", "--encoding ratings=cp1252"),
+    ],
+)
+def test_an_errors_advice_can_be_typed_into_the_same_command(
+    run, folder, monkeypatch, command, content, advice
+):
+    monkeypatch.setitem(vars(jaxemf), "fit", lambda data, seed, progress: MODEL)
+    (folder / "hard.csv").write_bytes(content)
+    refusal, usage = run(command.format("hard.csv"), 1).err, run(f"{command} --help").out
+    assert advice in refusal
+    assert all(option in usage for option in re.findall(r"--[a-z-]+", refusal))
+    run(f"{command.format('hard.csv')} {advice}")
+
+
+@pytest.mark.parametrize(
+    ("keyword", "typed"),
+    [
+        ("columns={'item': 0, 'rating': None}", "--column item=0 --column rating=none"),
+        (
+            "columns={'tags': {'item': N, 'tag': 'My Tag'}}",
+            "--column tags.item=N --column 'tags.tag=My Tag'",
+        ),
+        ("scale=(-1, 10).", "--scale -1 10."),
+        ("event_weights={'view': N, 'buy': N},", "--event-weight view=N --event-weight buy=N,"),
+        ("not_rated=0.5; separator={'items': ';'}", "--not-rated 0.5; --separator 'items=;'"),
+    ],
+)
+def test_keywords_become_options(keyword, typed):
+    assert as_options(keyword) == typed
+
+
 def test_the_default_model_is_saved_whole(run, monkeypatch):
     fit, fitted = jaxemf.fit, []
     monkeypatch.setattr(jaxemf, "fit", lambda *a, **k: fitted.append(fit(*a, **k)) or fitted[0])
@@ -236,9 +311,9 @@ def test_an_interrupted_sweep_prints_its_cells_and_saves_nothing(run, monkeypatc
         ("recommend ratings.csv", 1, "not a jaxemf model"),
         ("recommend model --user 2 --user 02 --format json", 1, "'02' is not in the model"),
         ("recommend model --user \x1b[31m", 1, "\\x1b"),
-        ("predict model strangers.csv", 1, "--unknown 'fallback'"),
+        ("predict model strangers.csv", 1, "--unknown fallback"),
         ("train gone.csv -o out", 1, "gone.csv"),
-        ("train twice.csv -o out", 1, "--duplicates 'latest'"),
+        ("train twice.csv -o out", 1, "--duplicates latest"),
         ("train odd.csv -o out", 1, "--column user=NAME"),
         ("train ratings.csv -o ratings.csv", 1, "overwrite the ratings"),
         ("train ratings.csv -o gone/out", 1, "no folder"),
@@ -289,5 +364,5 @@ def test_compiled_code_is_kept_in_the_cache_folder(spawn, tmp_path):
     line = "-m jaxemf train twice.csv --duplicates mean -o cached --model mf --epochs 1"
     process = spawn(*line.split())
     _, err = process.communicate()
-    assert (process.returncode, len(err.splitlines())) == (0, 2), err
+    assert (process.returncode, len(err.splitlines())) == (0, 5), err
     assert list((tmp_path / "jaxemf" / "compiled").iterdir())

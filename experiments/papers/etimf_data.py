@@ -33,12 +33,6 @@ def cases(args: Any) -> Iterator[Case]:
         )
         data = films(datasets.load("ml-1m", args.data / "ml-1m"), tags)
         yield Case("ml-1m", "Stand-in: MovieLens 1M with the 10M tags", about, data)
-        data = datasets.load("book-crossing", args.data / "book-crossing" / "book_crossing.zip")
-        about = (
-            f"Arthur Fortes's cleaned subset of {BOOKS}. A book needs 10 ratings here: the paper's "
-            f"20 would leave {len(books(data, 20).items)} books."
-        )
-        yield Case("bx-subset", "Stand-in: the Book-Crossing subset", about, books(data, 10))
 
 
 def films(data: Dataset, others_tags: pd.DataFrame | None = None) -> Dataset:

@@ -76,9 +76,11 @@ def cases(args: Any) -> Iterator[Case]:
 
         plays = datasets.load("hetrec-lastfm", args.data / "hetrec2011-lastfm-2k")
         frame = plays.to_frame()
-        frame["rating"] = np.ceil(5 * frame.groupby("user")["rating"].rank(pct=True))
+        frame["rating"] = np.ceil(5 * frame.pop("count").groupby(frame["user"]).rank(pct=True))
         side: Row = {"tags": plays.tags_frame(), "items": plays.titles_frame(), "noun": "artist"}
-        data = split.filter_counts(Dataset.from_frames(frame, scale=(1, 5), **side), **FILTERS)
+        data = split.filter_counts(
+            Dataset.from_frames(frame, scale=(1, 5), list_separator="", **side), **FILTERS
+        )
         about = (
             "HetRec 2011 Last.fm (Cantador, Brusilovsky and Kuflik 2011; Last.fm), whose tags "
             "name their users. A rating from 1 to 5 is the fifth of the user's own play counts "

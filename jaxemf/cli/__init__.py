@@ -3,7 +3,6 @@
 import atexit
 import gc
 import os
-import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -15,17 +14,10 @@ import typer
 
 from jaxemf.cli import console
 from jaxemf.cli.commands import app
+from jaxemf.cli.remedies import as_options
 from jaxemf.errors import JaxemfError
 
 _UsageError: Any = typer.BadParameter.__base__  # typer does not export it
-
-# The library's remedies name Python keywords. Here they are options.
-_AS_OPTIONS = (
-    (r"columns=\{'(\w+)': \{'(\w+)': (\w+), ", r"--column \1.\2=\3 columns={'\1': {"),
-    (r"columns=\{'(\w+)': \{'(\w+)': ([^{}]+)\}\}", r"--column \1.\2=\3"),
-    (r"columns=\{'(\w+)': ([^{}]+)\}", r"--column \1=\2"),
-    (r"\b(duplicates|feedback|unknown|solver|path)=(?=\S)", r"--\1 "),
-)
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -43,10 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         command = error.ctx.command_path if error.ctx else "jaxemf"
         _fail(f"{error.format_message().rstrip('.')}. See `{command} --help`.", 2)
     except JaxemfError as error:
-        message = str(error)
-        for keyword, option in _AS_OPTIONS:
-            message = re.sub(keyword, option, message)
-        _fail(message)
+        _fail(as_options(str(error)))
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
     except (KeyboardInterrupt, typer.Abort):

@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 import jaxemf
-from jaxemf.cli import console
+from jaxemf.cli import console, reading
 from jaxemf.cli import options as o
 from jaxemf.errors import SettingError
 
@@ -58,41 +58,39 @@ def demo(
 
 
 @app.command()
+@o.taking(reading.DATASET, o.TRAINING)
 def train(
-    context: typer.Context,
     ratings: o.Ratings,
     output: Annotated[Path, Option("--output", "-o", help="Where to save the model.")],
-    tags: o.Tags = None, features: o.Features = None, items: o.Items = None,
-    model: o.Loss = None, rank: o.Rank = None, epochs: o.Epochs = None,
-    learning_rate: o.Rate = None, solver: o.Solver = None, biases: o.Biases = None,
-    settings: o.Settings = None, validation: o.Validation = None,
-    checkpoint: o.Checkpoint = None,
-    scale: o.Scale = None, liked: o.Liked = None, feedback: o.Feedback = None,
-    duplicates: o.Duplicates = None, columns: o.Columns = None, noun: o.Noun = "item",
-    seed: o.Seed = 0, quiet: o.Quiet = False,
-) -> None:  # fmt: skip
+    model: o.Loss = None,
+    seed: o.Seed = 0,
+    quiet: o.Quiet = False,
+    **given: Any,
+) -> None:
     """Train a model and save it."""
-    o.check_output(context.params)
-    loss, options = _loss(model), o.training(context.params)
-    if (options or validation) and loss is None:
+    o.check_output(output, ratings, given)
+    loss, options = _loss(model), o.training(given)
+    if (options or given["validation"]) and loss is None:
         raise SettingError(
             "without --model, fit chooses the rank, the solver and every other setting itself. "
             "Add --model NAME, such as emf_user, or leave those options out."
         )
-    data = o.dataset(context.params)
-    if validation:
-        options["validation"] = o.held_out(validation, data, context.params)
+    data = reading.dataset(ratings, given, quiet)
+    if given["validation"]:
+        options["validation"] = reading.further(given["validation"], data, given)
     trained = _learn(loss, data, **options, seed=seed, progress=console.has_progress(quiet))
     trained.save(output)
     console.note(f"Saved {trained!r} to {output}.", quiet)
 
 
 @app.command()
+@o.taking(reading.RATINGS)
 def recommend(
     file: o.File,
     users: o.Users = None,
     n: o.Length = 10,
     history: Annotated[Path | None, Option(help="Ratings of new people to serve instead.")] = None,
+    unknown: Annotated[str, Option(help="For an unknown item in it: raise, or skip.")] = "raise",
     explain: Annotated[bool, Option(help="Give the reasons for each item.")] = True,
     allow: Annotated[list[str] | None, Option(metavar="ID", help="List only these items.")] = None,
     deny: Annotated[list[str] | None, Option(metavar="ID", help="Never list these items.")] = None,
@@ -102,6 +100,7 @@ def recommend(
     explainability: Annotated[float, Option(help="A bonus for explainable items; try 1.")] = 0.0,
     graph: Annotated[str, Option(help="The graph behind that bonus.")] = "user_neighbors",
     form: Annotated[o.ListFormat, Option("--format", help="How to print.")] = o.ListFormat["table"],
+    **given: Any,
 ) -> None:
     """List each user's best unseen items, with reasons. No --user means everyone."""
     if users and history:
@@ -117,8 +116,10 @@ def recommend(
         "graph": graph,
     }
     if history:
-        with console.table(history) as source:
-            return _output().show([model.recommend_for(source, **options)], form)
+        people = reading.further(history, model.data, given, as_history=True)
+        return _output().show(
+            [model.recommend_for(people, unknown=cast(Any, unknown), **options)], form
+        )
     ids = o.ids(model.data.users, users, "user") if users else model.data.users
     step = _STRUCTURED_USERS if structured else len(ids)
     _output().show(
@@ -127,43 +128,44 @@ def recommend(
 
 
 @app.command()
+@o.taking(reading.TABLE)
 def predict(
     file: o.File,
     pairs: Annotated[Path, Argument(help="A table of user, item; - for stdin.")],
     unknown: Annotated[str, Option(help="For an unknown id: raise, or fallback.")] = "raise",
-    columns: o.Columns = None,
     form: o.Form = o.Format["table"],
+    **given: Any,
 ) -> None:
     """Predict the rating of each pair."""
-    from jaxemf.data.ratings import read_pairs
+    from jaxemf.data.reading.options import Options
+    from jaxemf.data.reading.reader import read_pairs
 
-    model = jaxemf.load(file)
+    model, options = jaxemf.load(file), Options(**reading.keywords(given, reading.TABLE))
     with console.table(pairs) as source:
-        frame = read_pairs(source, model.data.users, model.data.items, o.columns(columns))
+        frame = read_pairs(source, model.data.users, model.data.items, options)
     predictions = model.predict(frame["user"], frame["item"], cast(Any, unknown))
     _output().show([frame.assign(prediction=predictions)], form)
 
 
 @app.command()
+@o.taking(reading.RATINGS)
 def evaluate(
-    context: typer.Context,
     file: o.File,
     test: Annotated[Path, Argument(help="Held-out ratings; - for stdin.")],
     n: o.Length = 10,
-    duplicates: o.Duplicates = None,
-    columns: o.Columns = None,
     form: o.Form = o.Format["table"],
+    **given: Any,
 ) -> None:
     """Measure a model's accuracy and explainability on held-out ratings."""
     model = jaxemf.load(file)
     _output().show_metrics(
-        jaxemf.evaluate(model, o.held_out(test, model.data, context.params), n=n), form
+        jaxemf.evaluate(model, reading.further(test, model.data, given), n=n), form
     )
 
 
 @app.command()
+@o.taking(reading.DATASET, o.TRAINING)
 def sweep(
-    context: typer.Context,
     ratings: o.Ratings,
     model: Annotated[str, Option(help="A loss, such as emf_user.")],
     grid: Annotated[list[str], Option(metavar="NAME=A,B", help="Values to try. Repeatable.")],
@@ -171,22 +173,18 @@ def sweep(
     select: Annotated[str | None, Option(help="The metric to pick by, such as rmse.")] = None,
     folds: Annotated[int | None, Option(help="Cross-validate over this many folds.")] = None,
     halving: Annotated[bool, Option("--halving", help="Drop poor cells early.")] = False,
-    tags: o.Tags = None, features: o.Features = None, items: o.Items = None,
-    rank: o.Rank = None, epochs: o.Epochs = None,
-    learning_rate: o.Rate = None, solver: o.Solver = None, biases: o.Biases = None,
-    settings: o.Settings = None, validation: o.Validation = None,
-    checkpoint: o.Checkpoint = None,
-    scale: o.Scale = None, liked: o.Liked = None, feedback: o.Feedback = None,
-    duplicates: o.Duplicates = None, columns: o.Columns = None, noun: o.Noun = "item",
-    seed: o.Seed = 0, quiet: o.Quiet = False, form: o.Form = o.Format["table"],
-) -> None:  # fmt: skip
+    seed: o.Seed = 0,
+    quiet: o.Quiet = False,
+    form: o.Form = o.Format["table"],
+    **given: Any,
+) -> None:
     """Train every combination of the values, and print a row for each."""
-    o.check_output(context.params)
+    o.check_output(output, ratings, given)
     axes = o.grid(grid)
-    loss, options = jaxemf.losses.named(model), o.training(context.params)
-    data = o.dataset(context.params)
-    if validation:
-        options["validation"] = o.held_out(validation, data, context.params)
+    loss, options = jaxemf.losses.named(model), o.training(given)
+    data = reading.dataset(ratings, given, quiet)
+    if given["validation"]:
+        options["validation"] = reading.further(given["validation"], data, given)
     if "seed" not in axes:
         options["seed"] = seed
     options |= {"select": select, "folds": folds, "halving": halving}

@@ -29,9 +29,9 @@ def write(pieces: Iterable[str], for_people: bool = True) -> None:
 
 
 def note(text: str, quiet: bool = False) -> None:
-    """Write one line to stderr."""
+    """Write to stderr."""
     if not quiet:
-        print(visible(text), file=sys.stderr)
+        print(*map(visible, text.split("\n")), sep="\n", file=sys.stderr)
 
 
 def has_progress(quiet: bool) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal
@@ -12,12 +13,18 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from jaxemf.data import side
+from jaxemf.data import side, summary
+from jaxemf.data.events import Events
+from jaxemf.data.feedback import usual_scale
+from jaxemf.data.frames import frame_of, meaning_of
 from jaxemf.data.ids import locate, rows_of
-from jaxemf.data.ratings import pair_keys, rating_fields, read_pairs
-from jaxemf.data.reading.columns import Columns
-from jaxemf.data.reading.table import read_table
+from jaxemf.data.ratings import Log, read_log
+from jaxemf.data.reading.columns import chosen_for
+from jaxemf.data.reading.options import Columns, Meaning, Options, PerTable
+from jaxemf.data.reading.reader import open_table, read_pairs, read_table
+from jaxemf.data.reading.table import Table
 from jaxemf.data.side import Taggings
+from jaxemf.errors import DataError, SettingError
 
 __all__ = ["Dataset", "Taggings"]
 
@@ -31,9 +38,10 @@ class Dataset:
         user_rows, item_rows, ratings, timestamps: one entry per rating; no pair comes twice.
         features, feature_kinds: the name and kind of each column of `item_features`.
         item_features: the 0/1 item × feature matrix F.
-        titles: one per item, None where there is none.
+        titles, descriptions: one per item, None where there is none.
         feedback: "ratings", or "counts" for plays and clicks.
         noun: what explanations call an item, such as "film".
+        columns: for each table, the columns that were read in each role, and the unused ones.
         dropped: how many rows of the input were left out or merged, by reason.
         is_part: whether some ratings were held out, by `take` or a split.
     """
@@ -56,6 +64,11 @@ class Dataset:
     noun: str = "item"
     dropped: Mapping[str, int] = dataclasses.field(default_factory=dict)
     is_part: bool = False
+    descriptions: np.ndarray | None = None
+    log: Events | None = None  # the timed events, where they are not simply the ratings
+    columns: Mapping[str, Mapping[str, list[Any]]] = dataclasses.field(default_factory=dict)
+    not_rated: tuple[Any, ...] | None = None
+    event_weights: Mapping[str, float] | None = None
 
     @classmethod
     def from_frames(
@@ -69,35 +82,128 @@ class Dataset:
         feedback: Literal["ratings", "counts"] | None = None,
         liked: float | None = None,
         duplicates: Literal["error", "latest", "mean", "sum"] | None = None,
+        not_rated: Any = None,
+        event_weights: Mapping[Any, float] | None = None,
         columns: Columns | None = None,
+        encoding: PerTable = None,
+        separator: PerTable = None,
+        list_separator: PerTable = None,
         noun: str = "item",
     ) -> Dataset:
         """Build a data set from pandas, Polars or Arrow tables, SciPy sparse matrices or paths.
 
+        Print it to see how it was read. Where the data cannot tell, a `DataError` asks.
+
         Args:
-            ratings: user, item[, rating][, timestamp]. With no rating, each row is one click.
+            ratings: user, item[, rating or count][, timestamp][, event][, title]. With no rating,
+                each row is one click.
             tags: item, tag[, user][, count]. Case and outer spaces do not matter.
-            features: item, feature[, kind]; or item and a column per kind, such as "genres".
-            items: item, title.
-            scale: the lowest and highest possible rating; by default, those seen.
-            feedback: by default "counts" if the rating column is missing or has a name such as
-                "plays", and otherwise "ratings".
+            features: item, feature[, kind][, value]; or item and a column per kind.
+            items: item, title[, description].
+            scale: the lowest and highest possible rating; by default, the usual scale that holds
+                those seen.
+            feedback: by default, told from the values and their column's name. A count of 0 is no
+                choice, and a negative one is a return.
             liked: the lowest rating that means liking; by default, 3/4 of the way up the scale.
             duplicates: what a repeated pair means; by default "error", and "sum" for counts.
                 "latest" goes by timestamp, then by row.
+            not_rated: the value, or values, that stand for no rating, such as 0, -1 or "".
+            event_weights: what each type of event counts for, such as `{"view": 1, "buy": 10}`.
             columns: the name or position of each role that has no usual name, such as
                 `{"user": "patron"}`, or for one table `{"tags": {"item": 1, "tag": 2}}`.
                 None in place of a name says that the table has no such column.
+            encoding: of text files; by default UTF-8, or UTF-16. Like the next two, it may be
+                given by table: `{"items": "cp1252"}`.
+            separator: between the columns of text files; by default it is detected.
+            list_separator: between several tags or features in one field; "" keeps fields whole.
             noun: what explanations call an item.
         """
-        fields = rating_fields(ratings, scale, feedback, liked, duplicates, columns)
-        data = cls(**fields, **side.no_side_fields(len(fields["items"])), noun=noun)
-        return data.with_side(tags, features, items, columns=columns)
+        options = Options(columns, encoding, separator, list_separator)
+        said = Meaning(feedback, scale, liked, duplicates, not_rated, event_weights)
+        table = read_table(ratings, "ratings", options)
+        noted: dict[str, Any] = {} if feedback or scale else meaning_of(table)
+        noted = noted and noted | {"liked": noted["liked"] if liked is None else liked}
+        said = dataclasses.replace(said, **noted)
+        data = cls._of_log(
+            read_log(table, said, chosen_for("ratings", columns), trusted=bool(noted)), said
+        )
+        if not len(data):
+            raise DataError(f"{table.source} has no count above 0, so nobody chose anything.")
+        return dataclasses.replace(data, noun=noun)._with_side(tags, features, items, options)
 
     @classmethod
     def from_files(cls, ratings: str | os.PathLike[str], *tables: Any, **options: Any) -> Dataset:
-        """Build a data set from delimited text, Parquet or xlsx files; see `from_frames`."""
+        """Build a data set from text, JSON lines, Parquet, xlsx or Matrix Market files.
+
+        See `from_frames` for the arguments.
+        """
         return cls.from_frames(ratings, *tables, **options)
+
+    def read(
+        self,
+        ratings: Any,
+        *,
+        duplicates: Literal["error", "latest", "mean", "sum"] | None = None,
+        not_rated: Any = None,
+        event_weights: Mapping[Any, float] | None = None,
+        columns: Columns | None = None,
+        encoding: PerTable = None,
+        separator: PerTable = None,
+    ) -> Dataset:
+        """Further rows, such as a test set, read as these were: the same feedback and scale.
+
+        The options are those of `from_frames`; column names, `not_rated` and `event_weights`
+        carry over. Bare pairs come back as clicks.
+        """
+        table = open_table(ratings, "ratings", Options(columns, encoding, separator))
+        chosen = self.known_columns(table) | chosen_for("ratings", columns)
+        table = read_table(table, "ratings", Options(chosen))
+        rated = self.feedback == "ratings" and "rating" in table
+        if not event_weights and "event" in table:
+            event_weights = self.event_weights
+        unrated = self.not_rated if not_rated is None else not_rated
+        said = Meaning(
+            "ratings" if rated else "counts", None, None, duplicates, unrated, event_weights
+        )
+        if rated and np.ptp(self.scale):
+            said = dataclasses.replace(said, scale=self.bounds)
+        data = self._of_log(read_log(table, said, chosen, trusted=True), said)
+        return dataclasses.replace(data, declared_scale=self.declared_scale if rated else None)
+
+    def further(self, ratings: Any) -> Dataset:
+        """`read`, for calls that take a data set or a table, and have no options for a table."""
+        try:
+            return ratings if isinstance(ratings, Dataset) else self.read(ratings)
+        except DataError as error:
+            if not re.search(r"\w=", str(error)):
+                raise
+            hint = "Give such options to model.data.read(table, ...), and pass its result here."
+            raise DataError(f"{error} {hint}") from None
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """Where further ratings must lie. These may have missed the ends of an undeclared scale."""
+        low, high = self.scale
+        if self.declared_scale:
+            return low, high
+        margin = (high - low) / 4
+        return max(low - margin, low / 2 if low > 0 else -np.inf), high + margin * (high % 5 > 0)
+
+    def known_columns(self, table: Table) -> dict[str, str]:
+        """The roles of another table's columns that are named as these ratings' were."""
+        roles = self.columns.get("ratings", {}).items()
+        named = {role: names[0] for role, names in roles if role != summary.UNUSED}
+        return {r: name for r, name in named.items() if table.has_header and name in table.names}
+
+    @classmethod
+    def _of_log(cls, log: Log, said: Meaning) -> Dataset:
+        data = cls(
+            log.users, log.items, **_fields(log.rated, log.timed),
+            **side.no_side_fields(len(log.items)), titles=log.titles,
+            feedback=log.feedback, declared_scale=said.scale, declared_liked=said.liked,
+            not_rated=said.not_rated, event_weights=said.event_weights,
+        )  # fmt: skip
+        return data.having_read("ratings", log.table)
 
     def with_side(
         self,
@@ -106,20 +212,27 @@ class Dataset:
         items: Any = None,
         *,
         columns: Columns | None = None,
+        encoding: PerTable = None,
+        separator: PerTable = None,
+        list_separator: PerTable = None,
     ) -> Dataset:
         """A copy with the given side tables in place of its own, read as in `from_frames`.
 
         Items and taggers that are new join the vocabularies, so call this before splitting.
         """
-        data = self
-        for kind, source, attach in (
-            ("tags", tags, side.with_tags),
-            ("features", features, side.with_features),
-            ("items", items, side.with_titles),
-        ):
-            if source is not None:
-                table = read_table(source, kind, columns)
-                data = attach(data, table).noting(f"lines above the {kind}", table.lines_above)
+        options = Options(columns, encoding, separator, list_separator)
+        return self._with_side(tags, features, items, options)
+
+    def _with_side(self, tags: Any, features: Any, items: Any, options: Options) -> Dataset:
+        data = self if tags is None else side.with_tags(self, tags, options)
+        data = data if features is None else side.with_features(data, features, options)
+        return data if items is None else side.with_titles(data, items, options)
+
+    def having_read(self, kind: str, table: Table) -> Dataset:
+        """A copy that records a table's columns, and the rows that it left out."""
+        data = dataclasses.replace(self, columns={**self.columns, kind: summary.columns_of(table)})
+        for reason, count in table.dropped.items():
+            data = data.noting(reason if kind == "ratings" else f"{reason} ({kind})", count)
         return data
 
     def noting(self, reason: str, rows: np.ndarray | int) -> Dataset:
@@ -128,16 +241,7 @@ class Dataset:
         return dataclasses.replace(self, dropped={**self.dropped, reason: count}) if count else self
 
     def __repr__(self) -> str:
-        sizes = {
-            self.feedback: len(self),
-            "users": len(self.users),
-            "items": len(self.items),
-            "tags": len(self.tags),
-            "features": len(self.features),
-        }
-        held = ", ".join(f"{size:,} {name}" for name, size in sizes.items() if size)
-        dropped = "".join(f"; {count:,} {reason}" for reason, count in self.dropped.items())
-        return f"Dataset({held}{dropped})"
+        return summary.describe(self)
 
     def __len__(self) -> int:
         return len(self.ratings)
@@ -149,8 +253,11 @@ class Dataset:
 
     @cached_property
     def scale(self) -> tuple[float, float]:
-        """The lowest and highest rating: as declared, or else as seen in these rows."""
-        return self.declared_scale or (float(self.ratings.min()), float(self.ratings.max()))
+        """The lowest and highest rating: as declared, or else the usual scale of these rows."""
+        if self.declared_scale:
+            return self.declared_scale
+        seen = float(self.ratings.min()), float(self.ratings.max())
+        return usual_scale(*seen) if self.feedback == "ratings" else seen
 
     @property
     def liked(self) -> float:
@@ -181,38 +288,41 @@ class Dataset:
         """Ratings of each item."""
         return np.bincount(self.item_rows, minlength=len(self.items))
 
+    @property
+    def events(self) -> Events:
+        """What the ratings were merged from: every timed repeat and return."""
+        return self.log or self._rated
+
+    @property
+    def _rated(self) -> Events:
+        return Events(self.user_rows, self.item_rows, self.ratings, self.timestamps)
+
     def take(self, rows: np.ndarray) -> Dataset:
         """The ratings at these positions (or under this mask), with the same vocabularies.
 
-        A user's tags on a pair that is left behind stay behind too.
+        Each comes with all its events. A user's tags on a pair that is left behind stay behind too.
         """
-        rows, taggings = np.asarray(rows), self.taggings
-        if not rows.size:
-            rows = rows.astype(int)
-        if (taggings.users >= 0).any():
-            kept = np.append(np.zeros(len(self), bool), True)  # the last stands for -1
-            kept[:-1][rows] = True
-            taggings = taggings.where(kept[self._rating_of_tagging])
-        ratings = self.ratings[rows]
-        return dataclasses.replace(
-            self,
-            user_rows=self.user_rows[rows],
-            item_rows=self.item_rows[rows],
-            ratings=ratings,
-            timestamps=None if self.timestamps is None else self.timestamps[rows],
-            taggings=taggings,
-            is_part=self.is_part or len(ratings) < len(self),
-        )
+        rated, log = self._rated.where(_checked_rows(rows, len(self))), self.log
+        if log is not None:
+            # A purchase that was returned is no rating, but a split by time can make it one.
+            returned = ~log.among(self._rated)
+            present = np.isin(log.users, rated.users) & np.isin(log.items, rated.items)
+            log = log.where(log.among(rated) | (returned & present))
+        return self._part(rated, log, is_whole=len(rated.values) == len(self))
 
-    @cached_property
-    def _rating_of_tagging(self) -> np.ndarray:
-        """For each tag application, the position of the tagger's rating of the item, or -1."""
-        # The tagged pairs are the fewer, so it is they that are hashed.
-        codes, tagged = pd.factorize(pair_keys(self.taggings.users, self.taggings.items))
-        found = pd.Index(tagged).get_indexer(pair_keys(self.user_rows, self.item_rows))
-        positions, hits = np.full(len(tagged), -1), np.flatnonzero(found >= 0)
-        positions[found[hits]] = hits
-        return positions[codes]
+    def take_events(self, rows: np.ndarray) -> Dataset:
+        """`take`, for positions in `events`: they are cut first, and then merged."""
+        events = self.events.where(_checked_rows(rows, len(self.events.values)))
+        is_whole = len(events.values) == len(self.events.values)
+        return self._part(*events.settle(self.feedback == "counts"), is_whole)
+
+    def _part(self, rated: Events, log: Events | None, is_whole: bool) -> Dataset:
+        taggings = self.taggings
+        if (taggings.users >= 0).any():
+            tagged = Events(taggings.users, taggings.items, taggings.counts, None)
+            taggings = taggings.where(tagged.among(rated) | ~tagged.among(self.events))
+        is_part = self.is_part or not is_whole
+        return dataclasses.replace(self, **_fields(rated, log), taggings=taggings, is_part=is_part)
 
     def align(
         self, other: Any, columns: Columns | None = None
@@ -225,7 +335,7 @@ class Dataset:
         if isinstance(other, Dataset):
             user_rows = _translate(other.user_rows, other.users, self.users)
             return user_rows, _translate(other.item_rows, other.items, self.items), other.ratings
-        pairs = read_pairs(other, self.users, self.items, columns)
+        pairs = read_pairs(other, self.users, self.items, Options(columns))
         return (
             rows_of(self.users, pairs["user"], "user", "mark"),
             rows_of(self.items, pairs["item"], "item", "mark"),
@@ -233,11 +343,19 @@ class Dataset:
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """The ratings in their order, with raw ids: user, item, rating[, timestamp]."""
-        frame = pd.DataFrame(
-            {"user": self.users[self.user_rows], "item": self.items[self.item_rows]}
-        ).assign(rating=self.ratings)
-        return frame if self.timestamps is None else frame.assign(timestamp=self.timestamps)
+        """The ratings in their order, with raw ids: user, item, rating or count[, timestamp].
+
+        While its values are unchanged, the frame reads back with this `scale` and `liked`.
+        """
+        return self._frame(self._rated)
+
+    def events_frame(self) -> pd.DataFrame:
+        """`to_frame` before merging: a row for each timed repeat and return."""
+        return self._frame(self.events)
+
+    def _frame(self, events: Events) -> pd.DataFrame:
+        declared = {"scale": self.declared_scale, "liked": self.declared_liked}
+        return frame_of(events, self.users, self.items, feedback=self.feedback, **declared)
 
     def tags_frame(self) -> pd.DataFrame:
         """The tag applications: item, tag[, user], count."""
@@ -256,9 +374,36 @@ class Dataset:
         return pd.DataFrame({"item": self.items[items], "feature": names, "kind": kinds})
 
     def titles_frame(self) -> pd.DataFrame:
-        """The items that have a title: item, title."""
+        """The items that have any text: item, title[, description]."""
         frame = pd.DataFrame({"item": self.items, "title": self.titles})
-        return frame.dropna().reset_index(drop=True)
+        if self.descriptions is not None:
+            frame["description"] = self.descriptions
+        return frame.dropna(thresh=2).reset_index(drop=True)
+
+
+def _fields(rated: Events, log: Events | None) -> dict[str, Any]:
+    names = "user_rows", "item_rows", "ratings", "timestamps"
+    return dict(zip(names, rated, strict=False), log=log)
+
+
+def _checked_rows(rows: Any, size: int) -> np.ndarray:
+    """A mask, or distinct positions. NumPy would read a mask of 0 and 1 as positions."""
+    rows = np.asarray(rows)
+    if rows.dtype == bool and rows.shape == (size,):
+        return rows
+    if not rows.size:
+        return np.zeros(0, int)
+    if rows.dtype.kind in "iu" and rows.ndim == 1 and -size <= rows.min() <= rows.max() < size:
+        if np.bincount(rows.astype(int) % size).max() == 1:
+            return rows
+        raise SettingError(
+            "take got the same position more than once, and no pair may come twice. If this is a "
+            "mask of 0 and 1, pass mask.astype(bool)."
+        )
+    raise SettingError(
+        f"take needs a boolean mask of length {size:,}, or positions below that, not {rows.dtype} "
+        f"values of shape {rows.shape}."
+    )
 
 
 def _translate(rows: np.ndarray, theirs: pd.Index, ours: pd.Index) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxemf.data import side
 from jaxemf.data.dataset import Dataset
-from jaxemf.data.ratings import pair_keys
+from jaxemf.data.events import pair_keys
 from jaxemf.errors import DataError, check_count
 
 

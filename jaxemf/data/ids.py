@@ -9,8 +9,14 @@ import pandas as pd
 
 from jaxemf.errors import UnknownIdError, check_names
 
+# pandas 3's own type for text, which 2.2 knows by another name.
+TEXT = (
+    pd.StringDtype("pyarrow_numpy")
+    if pd.__version__.startswith("2.2.")
+    else pd.StringDtype("pyarrow", na_value=np.nan)
+)
 # Only these spellings survive int() and str() unchanged: "007", "+7" and "7.0" do not.
-_INTEGER = r"0|-?[1-9][0-9]{0,18}"
+_INTEGER = r"(?:0|-?[1-9][0-9]{0,18})"
 _MANY = (list, range, set, frozenset, np.ndarray, pd.Index, pd.Series)
 
 
@@ -43,27 +49,27 @@ def rows_of(
     return rows
 
 
-def parse_ids(index: pd.Index, texts: Iterable[Any]) -> pd.Index:
+def parse_ids(index: pd.Index, given: Iterable[Any]) -> pd.Index:
     """Ids as typed or as read from a file, in the type that the vocabulary has.
 
     "42" becomes 42 among integer ids and stays "42" among text ids; "042" is never 42. An
     unknown id is kept, for `rows_of` to report.
     """
-    ids = as_index([texts] if isinstance(texts, str) else texts)
+    ids = as_index([given] if isinstance(given, str) else given)
     if ids.dtype == index.dtype != object:
         return ids
-    spelled = _spelled(ids)
-    if index.dtype == "str":
-        return spelled
+    texts = spelled(ids)
+    if index.dtype == TEXT:
+        return texts
     if index.dtype == np.int64:
-        numbers = integers_if_exact(spelled)
+        numbers = integers_if_exact(texts)
         numbers = numbers if numbers.dtype == np.int64 else without_points(numbers)
-        return numbers if numbers.dtype == np.int64 else as_index(map(_integer, spelled))
-    by_spelling = dict(zip(_spelled(index), index, strict=True))
+        return numbers if numbers.dtype == np.int64 else as_index(map(_integer, texts))
+    by_spelling = dict(zip(spelled(index), index, strict=True))
     known = _positions(index, ids) >= 0
     return as_index(
         one if found else by_spelling.get(text, one)
-        for one, text, found in zip(ids, spelled, known, strict=True)
+        for one, text, found in zip(ids, texts, known, strict=True)
     )
 
 
@@ -82,7 +88,7 @@ def as_index(ids: Iterable[Any]) -> pd.Index:
         index = index.astype(object)
     index, kind = index.rename(None), pd.api.types.infer_dtype(index)
     if kind in ("string", "empty"):
-        return index.astype("str")
+        return index.astype(TEXT)
     if kind in ("integer", "floating") and len(index) and not index.hasnans:
         bound = 2**63 if kind == "integer" else 2**53
         whole = kind == "integer" or (index.to_numpy(float) == index.to_numpy(float).round()).all()
@@ -103,7 +109,7 @@ def integers_if_exact(texts: pd.Index) -> pd.Index:
 
 def without_points(ids: pd.Index) -> pd.Index:
     """Text ids as integers if every one ends in ".0", as when a column was saved from floats."""
-    if ids.dtype != "str" or not ids.str.fullmatch(r"(0|-?[1-9][0-9]{0,14})\.0").all():
+    if ids.dtype != TEXT or not ids.str.fullmatch(r"(0|-?[1-9][0-9]{0,14})\.0").all():
         return ids
     return integers_if_exact(ids.str.removesuffix(".0")) if len(ids) else ids
 
@@ -120,13 +126,24 @@ def extend(index: pd.Index, ids: pd.Index) -> tuple[pd.Index, np.ndarray, np.nda
     """A vocabulary with these ids too, and the rows in it of the old and of the new ids."""
     ids = parse_ids(index, ids)
     if index.dtype == np.int64 and ids.dtype != np.int64 and len(ids):
-        index, ids = _spelled(index), _spelled(ids)
+        index, ids = spelled(index), spelled(ids)
     both = vocabulary(index.append(ids)) if len(ids) else index
     return both, _positions(both, index), _positions(both, ids)
 
 
-def _spelled(ids: pd.Index) -> pd.Index:
-    return as_index(map(str, ids)) if ids.dtype == object else ids.astype("str")
+def of_one_spelling(ids: pd.Index) -> pd.Index:
+    """Distinct ids of mixed types. If two are written alike, as 1 and "1", all are read as text."""
+    if ids.dtype != object:
+        return ids
+    texts = as_index(
+        str(int(one) if isinstance(one, float) and one % 1 == 0 else one) for one in ids
+    )
+    return ids if texts.is_unique else integers_if_exact(texts)
+
+
+def spelled(ids: pd.Index) -> pd.Index:
+    """Ids as text."""
+    return as_index(map(str, ids)) if ids.dtype == object else ids.astype(TEXT)
 
 
 def _integer(text: str) -> int | str:

@@ -9,14 +9,17 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from jaxemf.data.ids import extend, locate
-from jaxemf.data.reading import columns as roles
-from jaxemf.data.reading import values
-from jaxemf.data.reading.cells import Cells
+from jaxemf.data.ids import TEXT, extend, locate
+from jaxemf.data.reading import columns, labels
+from jaxemf.data.reading.options import Options
+from jaxemf.data.reading.reader import read_table
+from jaxemf.data.reading.table import Table
 from jaxemf.errors import DataError
 
 if TYPE_CHECKING:
     from jaxemf.data.dataset import Dataset
+
+_LONGEST_TITLE = 100  # characters; longer descriptions do not stand in for titles
 
 
 class Taggings(NamedTuple):
@@ -33,84 +36,97 @@ class Taggings(NamedTuple):
 
 
 def no_side_fields(items: int) -> dict[str, Any]:
-    """The fields of a `Dataset` that has no tags, features or titles."""
-    rows, names = np.zeros(0, np.int32), pd.Index([], dtype="str")
+    """The fields of a `Dataset` that has no tags or features."""
+    rows, names = np.zeros(0, np.int32), pd.Index([], dtype=TEXT)
     return {
         "tags": names,
         "taggings": Taggings(rows, rows, rows, np.zeros(0, np.float32)),
         "features": names,
         "feature_kinds": names,
         "item_features": sp.csr_array((items, 0), dtype=np.float32),
-        "titles": None,
     }
 
 
-def with_tags(data: Dataset, table: Cells) -> Dataset:
+def with_tags(data: Dataset, source: Any, options: Options) -> Dataset:
     """Replace the tags. Applications are summed and sorted, so row order does not matter."""
+    table = _read(source, "tags", options)
     if data.is_part and "user" in table:
         raise DataError(
             f"{table.source} says who tagged, and this data set is part of a split, so tags on "
             "held-out pairs would reach training. Attach the tags first and split afterward."
         )
-    codes, words = table.words("tag")
-    counts = values.numbers(table, "count") if "count" in table else np.ones(len(table))
-    if (counts < 0).any():
-        table.refuse(counts < 0, "count", ", below zero. Correct it or remove the row.")
-    keep = (codes >= 0) & (counts > 0)
-    data, table = data.noting("tag rows with no tag or a count of 0", ~keep), table.where(keep)
-    tag_rows, tags = pd.factorize(words.str.lower()[codes[keep]], sort=True)
+    table, found = labels.tags(table, options.of("tags", "list_separator"))
+    tag_rows, tags = pd.factorize(pd.Index(found["name"].str.lower().array), sort=True)
     data, item_rows = _admit(data, table, "item")
     user_rows = np.full(len(table), -1)
     if "user" in table:
         data, user_rows = _admit(data, table, "user")
-    summed = pd.Series(counts[keep]).groupby([item_rows, tag_rows, user_rows]).sum()
+    keys = [item_rows[found["row"]], tag_rows, user_rows[found["row"]]]
+    summed = found["count"].groupby(keys).sum()
     items, tag_rows, users = (summed.index.get_level_values(n).to_numpy(np.int32) for n in range(3))
     taggings = Taggings(items, tag_rows, users, summed.to_numpy(np.float32))
-    return dataclasses.replace(data, tags=tags, taggings=taggings)
+    return dataclasses.replace(data, tags=tags, taggings=taggings).having_read("tags", table)
 
 
-def with_features(data: Dataset, table: Cells) -> Dataset:
+def with_features(data: Dataset, source: Any, options: Options) -> Dataset:
     """Replace the features. A name under two kinds, actor and director, is two features."""
+    table = _read(source, "features", options)
+    chosen = columns.chosen_for("features", options.columns).get("feature")
+    data, _ = _admit(data, table, "item")  # an item with no feature is still in the catalog
+    catalog = table
+    table, found = labels.features(table, chosen, options.of("features", "list_separator"))
     data, item_rows = _admit(data, table, "item")
-    if "feature" in table and "kind" in table:
-        kinds = _text(table, "kind").fillna("feature")
-        cells = pd.DataFrame({"kind": kinds, "name": _text(table, "feature")})
-    else:
-        cells = pd.concat([_one_kind(table, at, kind) for at, kind in _kind_columns(table)])
-    cells = cells.dropna()
-    data = data.noting("feature rows with no feature", ~np.isin(range(len(table)), cells.index))
-    cells = cells.sort_values("name")  # of several spellings, the capitalized one comes first
-    groups = cells["name"].groupby([cells["kind"].str.lower(), cells["name"].str.lower()])
+    found = found.sort_values("name")  # of several spellings, the capitalized one comes first
+    groups = found["name"].groupby([found["kind"].str.lower(), found["name"].str.lower()])
     first = groups.first()
-    kinds, names = first.index.get_level_values(0).rename(None), pd.Index(first.array)
-    where = item_rows[cells.index], groups.ngroup().to_numpy(np.int32)
-    matrix = sp.csr_array((np.ones(len(cells), bool), where), (len(data.items), len(names)))
-    return dataclasses.replace(
+    kinds, names = (
+        pd.Index(first.index.get_level_values(0), TEXT).rename(None),
+        pd.Index(first.array),
+    )
+    where = item_rows[found["row"]], groups.ngroup().to_numpy(np.int32)
+    matrix = sp.csr_array((np.ones(len(found), bool), where), (len(data.items), len(names)))
+    data = dataclasses.replace(
         data, features=names, feature_kinds=kinds, item_features=matrix.astype(np.float32)
     )
+    # A catalog with a row for each item often names them too.
+    spare = [name if at in table.unused else None for at, name in enumerate(table.names)]
+    texts = columns.by_name(spare, "items", {"item": None}, table.source)
+    if texts and data.titles is None and len(catalog.ids("item")[1]) == len(catalog):
+        data, table = _with_texts(data, catalog.with_roles(**texts)), table.with_roles(**texts)
+    return data.having_read("features", table)
 
 
-def with_titles(data: Dataset, table: Cells) -> Dataset:
-    """Replace the titles. A title alone does not add an item."""
+def with_titles(data: Dataset, source: Any, options: Options) -> Dataset:
+    """Replace the titles and descriptions. A title alone does not add an item."""
+    table = _read(source, "items", options)
     codes, ids = table.ids("item")
-    rows = _known_rows(data.items, ids, table, "item")[codes]
-    named = pd.DataFrame({"row": rows, "title": _text(table, "title")})[rows >= 0].dropna()
-    named = named.drop_duplicates()
-    if (again := named.index[named["row"].duplicated()]).size:
-        advice = ", which has another title further up. Keep one title for each item."
-        table.refuse(np.isin(range(len(table)), again), "item", advice)
-    titles = np.full(len(data.items), None, object)
-    titles[named["row"]] = named["title"].to_numpy(object)
-    data = data.noting("titles of items that are in no other table", rows < 0)
-    return dataclasses.replace(data, titles=titles)
+    unknown = _known_rows(data.items, ids, table, "item")[codes] < 0
+    table = table.without(unknown, "titles of items that are in no other table")
+    return _with_texts(data, table).having_read("items", table)
+
+
+def _with_texts(data: Dataset, table: Table) -> Dataset:
+    codes, ids = table.ids("item")
+    rows, texts = locate(data.items, ids)[codes], {}
+    for role in table.positions.keys() & {"title", "description"}:
+        named = pd.DataFrame({"row": rows, "text": table.text(role)}).dropna().drop_duplicates()
+        if (again := named.index[named["row"].duplicated()]).size:
+            advice = f", which has another {role} further up. Keep one {role} for each item."
+            table.refuse(np.isin(range(len(table)), again), "item", advice)
+        texts[role] = np.full(len(data.items), None, object)
+        texts[role][named["row"]] = named["text"].to_numpy(object)
+    if "title" not in texts and table.text("description").str.len().median() <= _LONGEST_TITLE:
+        texts = {"title": texts["description"]}
+    titles = texts.get("title", data.titles)
+    return dataclasses.replace(data, titles=titles, descriptions=texts.get("description"))
 
 
 def with_users(data: Dataset, users: pd.Index, moved: np.ndarray) -> Dataset:
     """Change the user vocabulary. `moved` is each old user's new row; -1 only if it is unused."""
-    taggers = np.append(moved, np.int32(-1))[data.taggings.users]
-    taggings = data.taggings._replace(users=taggers)
+    taggings = data.taggings._replace(users=np.append(moved, np.int32(-1))[data.taggings.users])
+    log = data.log and data.log._replace(users=moved[data.log.users])
     return dataclasses.replace(
-        data, users=users, user_rows=moved[data.user_rows], taggings=taggings
+        data, users=users, user_rows=moved[data.user_rows], taggings=taggings, log=log
     )
 
 
@@ -120,26 +136,37 @@ def with_items(data: Dataset, items: pd.Index, moved: np.ndarray) -> Dataset:
     move = sp.csr_array(
         (np.ones(len(old), np.float32), (moved[old], old)), (len(items), len(moved))
     )
-    titles = None
-    if data.titles is not None:
-        titles = np.full(len(items), None, object)
-        titles[moved[old]] = data.titles[old]
+
+    def follow(texts: np.ndarray | None) -> np.ndarray | None:
+        if texts is None:
+            return None
+        placed = np.full(len(items), None, object)
+        placed[moved[old]] = texts[old]
+        return placed
+
     taggings = data.taggings._replace(items=moved[data.taggings.items])
     return dataclasses.replace(
         data,
         items=items,
         item_rows=moved[data.item_rows],
+        log=data.log and data.log._replace(items=moved[data.log.items]),
         taggings=taggings.where(taggings.items >= 0),
         item_features=(move @ data.item_features).sorted_indices(),
-        titles=titles,
+        titles=follow(data.titles),
+        descriptions=follow(data.descriptions),
     )
 
 
-def _admit(data: Dataset, table: Cells, role: str) -> tuple[Dataset, np.ndarray]:
+def _read(source: Any, kind: str, options: Options) -> Table:
+    table = read_table(source, kind, options)
+    return table.without(table.ids("item")[0] < 0, "rows with no item")
+
+
+def _admit(data: Dataset, table: Table, role: str) -> tuple[Dataset, np.ndarray]:
     """Add a side table's users or items to the vocabulary, and find each row's."""
-    codes, ids = table.ids(role, optional=role == "user")
+    codes, ids = table.ids(role)
     index, change = (data.users, with_users) if role == "user" else (data.items, with_items)
-    if role == "user" and ids.empty:
+    if ids.empty:
         return data, codes
     rows = _known_rows(index, ids, table, role)
     if (rows < 0).any():
@@ -148,46 +175,15 @@ def _admit(data: Dataset, table: Cells, role: str) -> tuple[Dataset, np.ndarray]
     return data, np.append(rows, np.int32(-1))[codes]
 
 
-def _known_rows(index: pd.Index, ids: pd.Index, table: Cells, role: str) -> np.ndarray:
+def _known_rows(index: pd.Index, ids: pd.Index, table: Table, role: str) -> np.ndarray:
     rows = locate(index, ids)
     if not (rows >= 0).any():
-        spare = ", or leave its users out: columns={'tags': {'user': None}}" * (role == "user")
+        spare = f", or leave its users out: {columns.spelled('tags', user=None)}" * (role == "user")
+        if table.untyped and not table.has_header:
+            spare += ". If that is more than one column, say what parts them: separator=MARK"
         raise DataError(
             f"{table.source} matches none of the {role}s in the ratings: it has "
-            f"{roles.listed(ids[:3].tolist()) or 'no usable rows'} where they have "
-            f"{roles.listed(index[:3].tolist())}. Use the same ids in both{spare}."
+            f"{columns.listed(ids[:3].tolist())} where they have "
+            f"{columns.listed(index[:3].tolist())}. Use the same ids in both{spare}."
         )
     return rows
-
-
-def _text(table: Cells, role: str) -> pd.Series:
-    codes, words = table.words(role)
-    return pd.Series(words.array.take(codes, allow_fill=True))
-
-
-def _kind_columns(table: Cells) -> list[tuple[int, str]]:
-    """Columns that are named for a kind of feature, such as "genres" or "directorName"."""
-    if "feature" in table:
-        return [(table.positions["feature"], "feature")]
-    names = {at: roles.plain(table.frame.columns[at]) for at in table.unused}
-    found = [
-        (at, kind)
-        for at, name in names.items()
-        for kind in roles.KINDS
-        if name.removeprefix("book") in (kind, f"{kind}s", f"{kind}name", f"{kind[:-1]}ies")
-    ]
-    if not found and len(names) == 1 and "title" not in names.values():
-        return [(at, name.removesuffix("id") or "feature") for at, name in names.items()]
-    if not found:
-        raise DataError(
-            f"{table.source} has no feature column among {roles.listed(table.frame.columns)}. "
-            "Name it 'feature', or say which it is: columns={'feature': NAME}."
-        )
-    return found
-
-
-def _one_kind(table: Cells, at: int, kind: str) -> pd.DataFrame:
-    """A column of features of one kind, where "|" separates several in a cell."""
-    cells = _text(dataclasses.replace(table, positions={kind: at}), kind)
-    names = cells.str.split("|").explode().astype("str").str.strip()
-    return pd.DataFrame({"kind": kind, "name": names.where(names != "")})

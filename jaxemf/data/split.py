@@ -2,6 +2,9 @@
 
 The parts of a split share one vocabulary and keep the ratings' order. A user's tags on a held-out
 pair stay out of training. For a given seed, the order of the rows does not change the split.
+
+`latest` and `by_time` cut the events and then merge each part, so a repeat may be in both. The
+other splits ignore time, and keep all the events of a pair together.
 """
 
 import numbers
@@ -11,10 +14,11 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from jaxemf import limits
 from jaxemf.data.dataset import Dataset
+from jaxemf.data.events import pair_keys
 from jaxemf.data.filters import filter_counts
 from jaxemf.data.ids import rows_of
-from jaxemf.data.ratings import pair_keys
 from jaxemf.errors import DataError, SettingError, check_count
 
 __all__ = [
@@ -49,41 +53,58 @@ def per_user(data: Dataset, test_fraction: float = 0.1, seed: int = 0) -> Parts:
     totals = np.ceil(np.cumsum(counts[order] * (counts[order] > 1)) * test_fraction - 1e-6)
     quota = np.empty_like(counts)
     quota[order] = np.diff(totals, prepend=0)
-    return _hold_out_first(data, lots, quota)
+    return _parts(data, _first(data.user_rows, counts, lots, quota))
 
 
 def latest(data: Dataset, n: int = 1, *, test_fraction: float | None = None) -> Parts:
     """Hold out each user's last `n` ratings, or else the last `test_fraction`, rounded up.
 
-    Everyone keeps at least one rating to train on. Ratings with the same time go by lot.
+    Everyone keeps at least one rating to train on. Ratings with the same time go by lot. In a log,
+    each repeat is one, and a return goes with the purchases of its time.
     """
-    quota = np.full(len(data.users), check_count("n", n))
+    events, times = data.events, _times(data)
+    chosen = events.values > 0 if data.feedback == "counts" else np.ones(len(times), bool)
+    # Lines for one pair at one time are one choice. Sorting them makes the lots follow the pairs.
+    moments = pd.DataFrame({"pair": events.pairs, "time": times})[chosen].groupby(["pair", "time"])
+    pairs, when = (moments.size().index.get_level_values(n).to_numpy() for n in range(2))
+    users = (pairs >> 32).astype(np.int32)
+    counts = np.bincount(users, minlength=len(data.users))
+    quota = np.full(len(counts), check_count("n", n))
     if test_fraction is not None:
         _check_fraction("test_fraction", test_fraction)
-        quota = np.ceil(data.user_counts * test_fraction - 1e-6)
-    return _hold_out_first(data, _ranks(np.lexsort((_lots(data, 0), -_times(data)))), quota)
+        quota = np.ceil(counts * test_fraction - 1e-6)
+    lots = _generator(0).permutation(np.arange(len(users), dtype=np.int32))
+    held = _first(users, counts, _ranks(np.lexsort((lots, -when))), quota)
+    cuts = np.full(len(counts), np.inf)
+    np.minimum.at(cuts, users[held], when[held])
+    test = times > cuts[events.users]
+    test[chosen] = held[moments.ngroup()]
+    return _event_parts(data, test)
 
 
 def by_time(data: Dataset, test_fraction: float = 0.1, *, at: Any = None) -> Parts:
-    """Hold out the newest share of the ratings, or else all from the moment `at` on.
+    """Hold out the newest share of the events, or else all from the moment `at` on.
 
-    `at` is a date (UTC unless it says otherwise) or seconds since 1970. Ratings with the same
+    `at` is a date (UTC unless it says otherwise) or seconds since 1970. Events with the same
     time stay together.
     """
     times = _times(data)
     if at is None:
-        at = np.sort(times)[-_share(test_fraction, len(data))]
+        at = np.sort(times)[-_share(test_fraction, len(times))]
     elif not isinstance(at, numbers.Real):
         try:
             at = pd.Timestamp(at).timestamp()
         except (TypeError, ValueError):
             raise SettingError(f"at must be a date such as '2020-01-31', not {at!r}.") from None
-    return _parts(data, times >= at)
+    return _event_parts(data, times >= at)
 
 
 def k_fold(data: Dataset, folds: int = 5, seed: int = 0) -> list[Parts]:
     """A (train, test) pair per fold. Each rating is tested once, and each user's are spread."""
-    check_count("folds", folds, 2)
+    if check_count("folds", folds, 2) > min(len(data), limits.MAX_GRID_CELLS):
+        raise SettingError(f"{len(data):,} ratings cannot fill {folds:,} folds. Try 5 or 10.")
+    needed = 32 * folds * (len(data.events.values) + len(data.taggings.tags))
+    limits.require_memory(needed, f"Keeping {folds:,} training sets", "Use fewer folds.")
     fold = _ranks(np.argsort(pair_keys(data.user_rows, _lots(data, seed)))) % folds
     return [_parts(data, fold == number) for number in range(folds)]
 
@@ -117,20 +138,27 @@ def pool(
 
 
 def _parts(data: Dataset, test: np.ndarray, train: np.ndarray | None = None) -> Parts:
-    train = ~test if train is None else train
-    if not (train.any() and test.any()):
+    return _checked(data, data.take(~test if train is None else train), data.take(test))
+
+
+def _event_parts(data: Dataset, test: np.ndarray) -> Parts:
+    return _checked(data, data.take_events(~test), data.take_events(test))
+
+
+def _checked(data: Dataset, train: Dataset, test: Dataset) -> Parts:
+    if not (len(train) and len(test)):
         raise DataError(
             f"this split of {len(data):,} ratings leaves none to "
-            f"{'test' if train.any() else 'train'} on. Use more ratings or another split."
+            f"{'test' if len(train) else 'train'} on. Use more ratings or another split."
         )
-    return data.take(train), data.take(test)
+    return train, test
 
 
-def _hold_out_first(data: Dataset, ranks: np.ndarray, quota: np.ndarray) -> Parts:
-    """Hold out each user's `quota` of ratings with the lowest ranks."""
-    counts, keys = data.user_counts, pair_keys(data.user_rows, ranks)
+def _first(users: np.ndarray, counts: np.ndarray, ranks: np.ndarray, quota: Any) -> np.ndarray:
+    """A mask of each user's `quota` of rows with the lowest ranks, but never all `counts`."""
+    keys = pair_keys(users, ranks)
     first_kept = np.cumsum(counts) - counts + np.minimum(quota, counts - 1).astype(int)
-    return _parts(data, keys < np.sort(keys)[first_kept][data.user_rows])
+    return keys < np.sort(keys)[first_kept][users]
 
 
 def _lots(data: Dataset, seed: int) -> np.ndarray:
@@ -153,11 +181,11 @@ def _generator(seed: int) -> np.random.Generator:
 
 
 def _times(data: Dataset) -> np.ndarray:
-    if data.timestamps is None:
+    if data.events.timestamps is None:
         raise DataError(
             "these ratings have no times. Give them a timestamp column, or use split.per_user."
         )
-    return data.timestamps
+    return data.events.timestamps
 
 
 def _check_fraction(name: str, value: Any) -> None:

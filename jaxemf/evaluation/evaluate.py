@@ -51,12 +51,13 @@ class Scores(dict[str, float]):
             EXPLAINABILITY: f"top {self.n}, {self.graph} above {self.theta:g}",
             ("coverage",): f"share of items in anyone's top {self.n}",
             ("users_skipped",): "no relevant test item",
+            ("repeats_skipped",): "test pairs that come again after training",
         }
         lines = []
         for name, value in self.items():
             group = next((group for group in notes if name in group), ())
             figure = f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
-            lines.append(f"{name:<14}{figure:>7}  {notes.pop(group, '')}".rstrip())
+            lines.append(f"{name:<16}{figure:>7}  {notes.pop(group, '')}".rstrip())
         return "\n".join(lines)
 
 
@@ -82,8 +83,9 @@ def evaluate(
       items of all users who have training ratings.
 
     Args:
-        test: a Dataset, frame or path, which shares no pair with the training rows. If it has no
-            ratings, every pair is relevant.
+        test: a Dataset, frame or path. If it has no ratings, every pair is relevant. A pair that
+            is in the training rows too is a leak and an error, unless it comes again later: then
+            it is left out, since lists hold unseen items, and counted in "repeats_skipped".
         n: the length of a list.
         metrics: the names to compute; by default all that apply to this model and these rows.
         graph, theta: an item is explainable if its value in this graph is strictly above theta.
@@ -154,6 +156,8 @@ def evaluate(
     if ranked or metrics is None:
         tested = int(np.count_nonzero(np.diff(rows.positions.indptr)))
         scores.update(users_scored=len(scored), users_skipped=tested - len(scored))
+    if rows.repeats:
+        scores["repeats_skipped"] = rows.repeats
     scores.n, scores.candidates, scores.gain, scores.scale = n, candidates, gain, scale
     scores.graph = graph if isinstance(graph, str) else "the given graph"
     scores.theta, scores.liked = float(theta), None if rows.ratings is None else data.liked

@@ -9,8 +9,8 @@ import pandas as pd
 import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
+from jaxemf.data.events import pair_keys
 from jaxemf.data.ids import locate
-from jaxemf.data.ratings import pair_keys, read_pairs
 from jaxemf.errors import DataError
 
 
@@ -20,57 +20,62 @@ class HeldOut(NamedTuple):
     Attributes:
         ratings: None if the test rows are bare pairs.
         positions: users × items, each pair's position counted from 1.
+        repeats: how many pairs were left out, as later repeats of training pairs.
     """
 
     users: np.ndarray
     items: np.ndarray
     ratings: np.ndarray | None
     positions: sp.csr_array
+    repeats: int = 0
 
 
 def held_out(data: Dataset, test: Any) -> HeldOut:
-    """Read a Dataset, frame or path. Refuses repeated pairs, and pairs that `data` holds too."""
+    """Read a Dataset, frame or path. Refuses rows of which `data` knows something already."""
     if isinstance(test, HeldOut):  # read once, for many models of the same data
         return test
-    if isinstance(test, Dataset):
-        columns = (test.user_rows, test.users), (test.item_rows, test.items)
-        ratings = None if (test.feedback, data.feedback) == ("counts", "ratings") else test.ratings
-    else:
-        frame = read_pairs(test, data.users, data.items)
-        columns = pd.factorize(frame["user"]), pd.factorize(frame["item"])
-        ratings = frame["rating"].to_numpy() if "rating" in frame else None
-    users, items = _rows(data.users, *columns[0]), _rows(data.items, *columns[1])
-    if not len(users):
+    test = data.further(test)
+    if data.feedback == "counts":
+        test = test.take(test.ratings > 0)
+    if not len(test):
         raise DataError("the test set has no rows. Hold out more ratings when you split.")
+    users, items = _rows(data.users, test.users), _rows(data.items, test.items)
+    pairs, (n_users, n_items) = pair_keys(users[test.user_rows], items[test.item_rows]), data.shape
 
-    def pair(at: Any) -> str:
-        user, item = (ids[codes[[at]]].tolist()[0] for codes, ids in columns)
-        return f"user {user!r} and item {item!r}"
+    def example(rows: np.ndarray) -> str:
+        user, item = test.take(np.flatnonzero(rows)[:1]).to_frame().astype(object).iloc[0, :2]
+        return f"such as user {user!r} and item {item!r}"
 
-    n_users, n_items = data.shape
-    if users.min() >= n_users and items.min() >= n_items:
+    if users[test.user_rows].min() >= n_users and items[test.item_rows].min() >= n_items:
         raise DataError(
-            f"the model knows no user and no item of the test set, such as {pair(0)}. Test on rows "
-            "held out from the same data, with the same ids."
+            f"the model knows no user and no item of the test set, {example(pairs >= 0)}. Test on "
+            "rows held out from the same data, with the same ids."
         )
+    index = pd.Index(pairs)
+    trained = index.get_indexer(pair_keys(data.user_rows, data.item_rows))
+    repeats = np.bincount(trained + 1, minlength=len(test) + 1)[1:] > 0
+    leaked = repeats.copy()
+    if repeats.any() and data.timestamps is not None and test.timestamps is not None:
+        events, first = test.events, np.full(len(test) + 1, np.inf)
+        at = index.get_indexer(pair_keys(users[events.users], items[events.items]))
+        np.minimum.at(first, at, events.timestamps)
+        again = trained >= 0
+        leaked[trained[again]] = first[trained[again]] <= data.timestamps[again]
+    if leaked.any():
+        raise DataError(
+            f"the model was trained on {leaked.sum():,} of the {len(test):,} test rows, "
+            f"{example(leaked)}. That leak would flatter it: split first, train on one part and "
+            "test on the other. A repeat is no leak only if timestamps show that it came later."
+        )
+    if repeats.all():
+        raise DataError("every test row repeats a training pair, and lists hold only new items.")
+
+    users, items = users[test.user_rows[~repeats]], items[test.item_rows[~repeats]]
     shape = max(n_users, users.max() + 1), max(n_items, items.max() + 1)
     positions = sp.csr_array((np.arange(1, len(users) + 1, dtype=np.int32), (users, items)), shape)
-    if positions.nnz < len(users):
-        again = pd.Index(pair_keys(users, items)).duplicated().argmax()
-        raise DataError(
-            f"the test set has more than one row for {pair(again)}. Keep one row per pair, as "
-            "Dataset.from_frames(..., duplicates='latest') does."
-        )
-    trained = data.matrix
-    seen = sp.csr_array((np.ones(trained.nnz, bool), trained.indices, trained.indptr), data.shape)
-    leaked = positions[:n_users, :n_items].multiply(seen).data
-    if len(leaked):
-        raise DataError(
-            f"the model was trained on {len(leaked):,} of the {len(users):,} test rows, such as "
-            f"{pair(leaked.min() - 1)}. That leak would flatter it: split first, train on one "
-            "part and test on the other."
-        )
-    return HeldOut(users, items, ratings, positions)
+    rated = (test.feedback, data.feedback) != ("counts", "ratings")
+    ratings = test.ratings[~repeats] if rated else None
+    return HeldOut(users, items, ratings, positions, int(repeats.sum()))
 
 
 def known(rows: np.ndarray, size: int) -> np.ndarray:
@@ -78,9 +83,9 @@ def known(rows: np.ndarray, size: int) -> np.ndarray:
     return np.where(rows < size, rows, -1)
 
 
-def _rows(ours: pd.Index, codes: np.ndarray, theirs: pd.Index) -> np.ndarray:
+def _rows(ours: pd.Index, theirs: pd.Index) -> np.ndarray:
     if theirs is ours:
-        return codes
+        return np.arange(len(ours), dtype=np.int32)
     rows = locate(ours, theirs)
     rows[rows < 0] = len(ours) + np.arange((rows < 0).sum())
-    return rows[codes]
+    return rows

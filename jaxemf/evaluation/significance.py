@@ -41,7 +41,7 @@ class Comparison:
             raise SettingError(f"confidence must lie between 0 and 1, as 0.95, not {confidence!r}.")
         self.runs, self.confidence = pd.DataFrame(runs), float(confidence)
         self._keys = [key for key in _KEYS if key in self.runs]
-        aside = [*self._keys, "users_scored", "users_skipped"]
+        aside = [*self._keys, "users_scored", "users_skipped", "repeats_skipped"]
         self.metrics = [name for name in self.runs.select_dtypes("number") if name not in aside]
         if "model" not in self.runs or len(self._keys) < 2 or not self.metrics or self.runs.empty:
             raise DataError(

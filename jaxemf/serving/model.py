@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from jaxemf.data.dataset import Dataset
-from jaxemf.data.ids import locate, rows_of
+from jaxemf.data.ids import TEXT, locate, rows_of
 from jaxemf.errors import DataError, SettingError, UnknownIdError, check_count, check_names
 from jaxemf.graphs import GraphSet
 from jaxemf.serving.audience import Audience, Options
@@ -201,7 +201,7 @@ class Model:
         rows, scores = self._likeness.nearest(row, check_count("n", n), self._allowed(allow, deny))
         columns = self._item_columns(np.arange(len(rows)), rows, scores)
         if explain:
-            columns["explanation"] = pd.array(self._explainer.similar(row, rows), "str")
+            columns["explanation"] = pd.array(self._explainer.similar(row, rows), TEXT)
         return pd.DataFrame(columns, copy=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -265,9 +265,7 @@ class Model:
         columns = {"user": ids.take(people), **self._item_columns(at[1], items, scores[at])}
         if explain:
             reasons = audience.explain(people, items, as_text=explain != "structured")
-            columns["explanation"] = (
-                reasons if explain == "structured" else pd.array(reasons, "str")
-            )
+            columns["explanation"] = reasons if explain == "structured" else pd.array(reasons, TEXT)
         return pd.DataFrame(columns, copy=False)
 
     def _item_columns(
@@ -319,7 +317,7 @@ class Model:
 
     @cached_property
     def _titles(self) -> Any:
-        return pd.array(self.data.titles, "str")
+        return pd.array(self.data.titles, TEXT)
 
 
 def _is_one(index: pd.Index, ids: Any) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -11,9 +12,10 @@ import pandas as pd
 
 from jaxemf.data import split as splits
 from jaxemf.data.dataset import Dataset
-from jaxemf.errors import SettingError, check_count
+from jaxemf.errors import LimitError, SettingError, check_count
 from jaxemf.evaluation.evaluate import evaluate
 from jaxemf.evaluation.significance import Comparison
+from jaxemf.limits import MAX_GRID_CELLS
 from jaxemf.objectives.objective import Objective
 from jaxemf.serving.model import Model
 from jaxemf.training.cross_validation import refuse_built_graphs
@@ -45,7 +47,9 @@ def compare(
     if not isinstance(models, Mapping) or not models:
         raise SettingError(f"models maps names to models, as in {{'MF': losses.mf}}: {models!r}.")
     trainers = {name: _trainer(name, model, test is None) for name, model in models.items()}
-    seeds = list(seeds if isinstance(seeds, Iterable) else range(check_count("seeds", seeds)))
+    seeds = seeds if isinstance(seeds, Iterable) else range(check_count("seeds", seeds))
+    if len(seeds := list(itertools.islice(seeds, MAX_GRID_CELLS + 1))) > MAX_GRID_CELLS:
+        raise LimitError(f"compare takes at most {MAX_GRID_CELLS:,} seeds. Try 10.")
     runs = []
     with progress_bar(progress, len(seeds) * len(models), "compare", "run") as bar:
         for seed in seeds:

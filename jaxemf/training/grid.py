@@ -29,8 +29,7 @@ class Settings(NamedTuple):
 def expand(grid: Grid) -> list[dict[str, Any]]:
     """Every combination of a grid's values, the last name varying fastest; or a list as it is."""
     if isinstance(grid, Mapping):
-        axes = {name: _values(values) for name, values in grid.items()}
-        size = math.prod(map(len, axes.values()))
+        size = math.prod(map(_size, grid.values()))
     elif isinstance(grid, list | tuple) and all(isinstance(cell, Mapping) for cell in grid):
         size = len(grid)
     else:
@@ -45,7 +44,8 @@ def expand(grid: Grid) -> list[dict[str, Any]]:
             "values, or pass a list with a sample of the cells."
         )
     if isinstance(grid, Mapping):
-        return [dict(zip(axes, cell, strict=True)) for cell in itertools.product(*axes.values())]
+        cells = itertools.product(*map(_values, grid.values()))
+        return [dict(zip(grid, cell, strict=True)) for cell in cells]
     return [{name: _plain(value) for name, value in cell.items()} for cell in grid]
 
 
@@ -56,6 +56,13 @@ def _plain(value: Any) -> Any:
 def _values(values: Any) -> list[Any]:
     values = _plain(values)
     return list(map(_plain, values)) if isinstance(values, list | tuple | range) else [values]
+
+
+def _size(values: Any) -> int:
+    """How many values there are, without listing them."""
+    if isinstance(values, range):
+        return max(-((values.start - values.stop) // values.step), 0)
+    return len(values) if isinstance(values, list | tuple) or np.ndim(values) else 1
 
 
 def interpret(objective: Objective, cell: Mapping[str, Any]) -> Settings:

@@ -6,7 +6,8 @@ import pytest
 import scipy.sparse as sp
 
 from jaxemf import Dataset
-from jaxemf.data.ratings import read_pairs
+from jaxemf.data.reading.options import Options
+from jaxemf.data.reading.reader import read_pairs
 from jaxemf.errors import DataError, SettingError
 from tests.data.common import FEATURES, ITEMS, RATINGS, TABLES, TAGS, contents, write
 
@@ -62,7 +63,7 @@ def test_dropped_rows_are_counted(data):
     titles = pd.DataFrame({"item": ["NA", "absent"], "title": "x"})
     changed = data.with_side(tags, items=titles)
     assert sorted(changed.dropped.values()) == [1, 2]
-    assert "2 tag rows with no tag" in repr(changed)
+    assert "2 rows with no tag (tags)" in repr(changed)
 
 
 @pytest.mark.parametrize("kind", ["tags", "features", "items"])
@@ -115,7 +116,7 @@ def test_duplicates(policy, rating):
 @pytest.mark.parametrize("column", [[4, 2], ["good", "bad"]])
 def test_an_unusual_rating_column_does_not_become_clicks(column):
     frame = pd.DataFrame({"user": [1, 2], "item": 7, "verdict": column})
-    with pytest.raises(DataError, match="'rating': 'verdict'"):
+    with pytest.raises(DataError, match=r"\('verdict'\).*'rating': NAME"):
         Dataset.from_frames(frame)
     assert Dataset.from_frames(frame, columns={"rating": None}).feedback == "counts"
 
@@ -154,7 +155,50 @@ def test_align(data, tmp_path):
 
 def test_pairs_keep_their_order_and_repeats(data, tmp_path):
     frame = read_pairs(
-        write(tmp_path, "user,item,rating\n2,114709,\n1,5,\n2,114709,\n"), data.users, data.items
+        write(tmp_path, "user,item,rating\n2,114709,\n1,5,\n2,114709,\n"),
+        data.users,
+        data.items,
+        Options(),
     )
     assert frame.to_numpy().tolist() == [[2, "114709"], [1, "5"], [2, "114709"]]
-    assert read_pairs(RATINGS[:0], data.users, data.items).shape == (0, 3)
+    assert read_pairs(RATINGS[:0], data.users, data.items, Options()).shape == (0, 3)
+
+
+def test_an_id_written_as_a_number_and_as_text_is_one():
+    frame = pd.DataFrame({"user": [1, "1", 2.0, "2", "NULL"], "item": list("abcde")})
+    data = Dataset.from_frames(frame)
+    assert (data.users.tolist(), data.user_counts.tolist()) == ([1, 2], [2, 2])
+
+
+@pytest.mark.parametrize(
+    "matrix", [np.array([[5, 3, 0], [4, 0, 1], [1, 2, 5]]), np.full((5, 4), 3.5), np.eye(3)]
+)
+def test_a_dense_matrix_is_not_rows_of_ids(data, matrix):
+    with pytest.raises(DataError, match="matrix of users × items"):
+        Dataset.from_frames(matrix)
+    with pytest.raises(DataError, match="matrix of items × features"):
+        data.with_side(features=matrix)
+
+
+def test_an_array_of_ids_and_ratings_is_read():
+    assert Dataset.from_frames(np.array([[1, 70, 4], [2, 71, 5]])).items.tolist() == [70, 71]
+
+
+@pytest.mark.parametrize("rows", [[1, 0, 1, 1, 0, 0], [0, -6], [6], [True, False], [0.0]])
+def test_take_refuses_what_is_neither_a_mask_nor_distinct_positions(data, rows):
+    with pytest.raises(SettingError, match="mask"):
+        data.take(rows)
+
+
+def test_editing_a_frame_afterwards_changes_nothing():
+    frame = RATINGS.astype({"timestamp": float, "rating": np.float32})
+    data = Dataset.from_frames(frame)
+    before = contents(data)
+    for table in (frame, data.to_frame()):
+        table.iloc[0, 2:] = 1
+    assert contents(data) == before
+
+
+def test_an_unused_list_column_is_ignored():
+    frame = pl.DataFrame({"user": [1, 2], "item": 7, "rating": [4, 5], "seen": [["a"], ["b", "c"]]})
+    assert Dataset.from_frames(frame).columns["ratings"]["unused"] == ["seen"]

@@ -9,6 +9,7 @@ import pytest
 from jaxemf import Dataset
 from jaxemf.data.named import datasets
 from jaxemf.data.reading.files import read_file
+from jaxemf.data.reading.options import Options
 from jaxemf.errors import DataError, SettingError
 from tests.data.common import contents, write
 
@@ -85,6 +86,13 @@ def test_original_book_crossing(tmp_path):
     assert data.titles[1] == 'Salt & "Sea"'
     assert data.features.tolist() == ["Zoë Lee", "Oak; Sons"]
     assert list(data.dropped.values()) == [1, 1]
+
+
+def test_the_book_crossing_subset_has_no_side_data(tmp_path):
+    write(tmp_path, "user\titem\trating\n1\t1\t8\n2\t2\t5\n", "book_ratings.dat")
+    write(tmp_path, "Book_ID\tISBN\tBook-Title\n1\t0195\tAnother Book\n", "items_info.dat")
+    data = datasets.load("book-crossing", tmp_path)
+    assert (len(data), data.titles, len(data.tags), len(data.features)) == (2, None, 0, 0)
 
 
 @pytest.fixture
@@ -166,7 +174,7 @@ def test_generated_side_data_predicts_what_is_rated_and_how(side):
         ("hetrec-movielens", "hetrec2011-movielens-2k", 9091, 47_957),
         ("hetrec-lastfm", "hetrec2011-lastfm-2k", 92_834, 186_479),
         ("book-crossing", "book-crossing", 39_268 - 24_157, 0),
-        ("book-crossing", "book-crossing/book_crossing.zip", 62_656, 2 * 14_680),
+        ("book-crossing", "book-crossing/book_crossing.zip", 62_656, 0),
     ],
 )
 def test_real_data_by_name(real_data, name, path, ratings, tagged):
@@ -190,7 +198,7 @@ def test_every_real_table_has_a_row_per_line(real_data):
     for path in paths:
         with pd.io.common.get_handle(path, "rb", compression="infer", is_text=False) as file:
             lines = file.handle.read().strip().count(b"\n") + 1
-        frame = read_file(path, "ratings", {}).frame
+        frame = read_file(path, "ratings", Options(encoding="latin-1")).frame
         assert len(frame) + isinstance(frame.columns[0], str) == lines, path
 
 
@@ -203,13 +211,19 @@ def test_real_tables_through_from_files(real_data):
         3683,
         9742,
     )
-    actors = data.with_side(features=real_data / "extra/hetrec-movie-actors.tsv.gz")
+    actors = data.with_side(
+        features=real_data / "extra/hetrec-movie-actors.tsv.gz", encoding="latin-1"
+    )
     assert actors.item_features.nnz == 231_742
-    assert data.with_side(features=hetrec / "movie_directors.dat").item_features.nnz == 10_155
+    directors = data.with_side(features=hetrec / "movie_directors.dat", encoding="latin-1")
+    assert directors.item_features.nnz == 10_155
     assert len(data.with_side(hetrec / "movie_tags.dat").taggings.tags) == 51_795
     tagged = data.with_side(real_data / "extra/ml-10m-tags.dat.gz")
     assert tagged.taggings.counts.sum() + sum(tagged.dropped.values()) == 95_580
-    assert len(Dataset.from_files(real_data / "book-crossing/BX-Book-Ratings.csv")) == 39_268
+    books = real_data / "book-crossing/BX-Book-Ratings.csv"
+    with pytest.raises(DataError, match=r"not_rated=0.*scale=\(0, 10\)"):
+        Dataset.from_files(books, encoding="latin-1")
+    assert len(Dataset.from_files(books, encoding="latin-1", not_rated=0)) == 39_268 - 24_157
     assert (
         Dataset.from_files(real_data / "hetrec2011-lastfm-2k/user_artists.dat").feedback == "counts"
     )

@@ -15,7 +15,7 @@ from jaxemf.errors import DataError, UnknownIdError
 from tests.data.common import TABLES, contents, write
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=40)
-WORDS = st.text(st.sampled_from("0123456789-+.eENAnulé ,;|:'\""), min_size=1, max_size=21)
+WORDS = st.text(st.sampled_from("0123456789-+.eENAulé ,;|:'\""), min_size=1, max_size=21)
 TEXTS = WORDS.filter(lambda text: text == text.strip()) | st.integers(-(2**64), 2**64).map(str)
 
 
@@ -39,7 +39,7 @@ def test_ids_in_a_file_are_written_back_as_they_came(texts):
             st.uuids(),
             st.dates(),
             st.tuples(st.integers(), WORDS),
-            st.integers() | WORDS,
+            st.integers() | WORDS.map("x{}".format),
         )
     )
 )

@@ -40,7 +40,7 @@ def test_parts_share_a_vocabulary_and_leak_nothing(data, name):
 
     ratings = np.where(np.isin(data.timestamps, test.timestamps), 99, data.ratings)
     changed = dataclasses.replace(data, ratings=ratings, declared_scale=None)
-    assert (changed.scale, SPLITS[name](changed)[0].scale) == ((1, 99), (1, 5))
+    assert (changed.scale, SPLITS[name](changed)[0].scale) == ((0, 100), (1, 5))
     assert SPLITS[name](changed)[0].liked == 4
 
 

@@ -190,7 +190,7 @@ def test_metrics_that_do_not_apply_are_left_out_or_refused(tiny):
     ("rows", "message"),
     [
         ([("a", "y", 5), ("c", "z", 0)], "trained on 1 of the 2 .* user 'c' and item 'z'.* leak"),
-        ([("a", "y", 5), ("a", "y", 4)], "more than one row for user 'a' and item 'y'"),
+        ([("a", "y", 5), ("a", "y", 4)], "user a rated item y already.*model.data.read"),
         ([("x", "a", 5)], "knows no user and no item"),
     ],
 )

@@ -1,5 +1,6 @@
 """Files that released versions wrote must keep opening, whole. They hold generated data."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -12,8 +13,11 @@ from jaxemf.serving.saving.archive import VERSION
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 
 
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
-@pytest.mark.parametrize("kind", ["fit", "ta_emf"])
+EVERY = itertools.product(range(1, VERSION + 1), ["fit", "ta_emf"])
+
+
+# Version 1 took ratings of 2 to 5 for the whole scale.
+@pytest.mark.parametrize(("version", "kind"), [*EVERY, (1, "no_ones")])
 def test_a_file_of_each_format_version_serves_what_it_did(version, kind):
     model = jaxemf.load(FIXTURES / f"{kind}-v{version}.jaxemf")
     then = json.loads((FIXTURES / f"{kind}-v{version}.json").read_text("utf-8"))

@@ -189,7 +189,7 @@ def test_items_like_a_cold_one_come_from_its_description():
         (lambda: MODEL.recommend(2, explainability=1, graph=np.eye(60)), SettingError, "users ×"),
         (lambda: MODEL.explain([2, 3], 2), SettingError, "one user id"),
         (lambda: LINEAR.recommend_for({12345: 5}), UnknownIdError, "12345"),
-        (lambda: LINEAR.recommend_for({5: 10}), DataError, "from 1 to 5"),
+        (lambda: LINEAR.recommend_for({5: 10}), DataError, "the scale 1 to 5"),
         (lambda: LINEAR.recommend_for([5, 9]), DataError, "rating"),
         (
             lambda: LINEAR.recommend_for({"who": [1, 1, 2], "item": [5, 6, 7], "rating": [5] * 3}),

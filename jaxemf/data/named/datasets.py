@@ -27,7 +27,7 @@ class _Release(NamedTuple):
     checksum: str | None = None
 
 
-_HALF_STARS = functools.partial(published.movielens, lowest=0.5)
+_HALF_STARS = functools.partial(published.movielens, lowest=0.5, encoding="utf-8")
 _RELEASES = {
     "ml-100k": _Release(
         published.movielens_100k,
@@ -40,7 +40,7 @@ _RELEASES = {
         "696d65a3dfceac7c45750ad32df2c259311949efec81f0f144fdfb91ebc9e436",
     ),
     "ml-1m": _Release(
-        functools.partial(published.movielens, lowest=1),
+        functools.partial(published.movielens, lowest=1, encoding="latin-1"),
         "movielens/ml-1m.zip",
         "a6898adb50b9ca05aa231689da44c217cb524e7ebd39d264c56e2832f2c54e20",
     ),

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 
+from jaxemf import limits
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import SettingError, check_count
 
@@ -48,6 +49,8 @@ def generate(users: int = 600, items: int = 400, ratings: int = 30_000, seed: in
             f"{users:,} users and {items:,} items have room for {users * items:,} ratings, not "
             f"{ratings:,}. Ask for fewer ratings."
         )
+    needed = 150 * ratings + 500 * users + 2000 * items
+    limits.require_memory(needed, "A catalog of this size", "Ask for a smaller one.")
     rng = np.random.default_rng(check_count("seed", seed, 0))
     count = len(_GENRES) * _THEMES
     themes, favorites = rng.integers(count, size=(items, 2)), rng.integers(count, size=(users, 2))

@@ -1,82 +1,110 @@
-"""Which column of a table plays which role."""
+"""The names by which columns say what they hold."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
-import pandas as pd
+from jaxemf.data.reading.options import Columns
+from jaxemf.errors import DataError, SettingError, check_names
 
-from jaxemf.errors import DataError, check_names
-
-Columns = Mapping[str, Any]
-
-# For each kind of table, the roles that it must have and those that it may have.
+# For each table, the roles that it must have and those that it may have.
 ROLES = {
-    "ratings": (("user", "item"), ("rating", "timestamp")),
-    "pairs": (("user", "item"), ("rating",)),
+    "ratings": (("user", "item"), ("rating", "timestamp", "event", "title", "description")),
     "tags": (("item", "tag"), ("user", "count")),
-    "features": (("item", "feature"), ("kind",)),
-    "items": (("item", "title"), ()),
+    "features": (("item", "feature"), ("kind", "value")),
+    "items": (("item", "title"), ("description",)),
 }
+# A name given for one of these roles may be missing from every table but this one.
+_HOME = {"user": "ratings", "item": "ratings", "title": "items", "description": "items"}
 
 
-def _with_ids(nouns: str) -> list[str]:
-    words = nouns.split()
-    spellings = ("{}id", "id{}", "{}ids", "{}idx", "{}key", "{}no", "{}", "{}s")
-    return [spelling.format(word) for spelling in spellings for word in words]
+def _names(words: str, *spellings: str) -> list[str]:
+    return [spelling.format(word) for spelling in spellings or ["{}"] for word in words.split()]
 
 
-COUNTS = "count counts plays playcount clicks views listens purchases quantity weight".split()  # noqa: SIM905
-KINDS = "genre actor cast director author writer publisher category brand country".split()  # noqa: SIM905
+_IDS = ("{}id", "id{}", "{}ids", "{}idx", "{}key", "{}no", "{}code", "{}number", "{}", "{}s")
 _THINGS = "item movie film book product track song album anime game business article video artist"
+_ACTS = "event order invoice purchase transaction sale review rating click visit view watch play"
+_RATINGS = _names("rating ratings bookrating userrating myrating yourrating stars overall score")
+COUNTS = [
+    *_names("count counts quantity qty units hours minutes playtime hoursplayed clicked purchased"),
+    *_names("play click view listen purchase visit order", "{}s", "{}count", "num{}s"),
+    "weight",
+]
+KINDS = _names("genre actor cast director author writer publisher category brand country")
+_WEIGHTS = _names("weight relevance score value confidence probability strength")
 _NAMES = {
-    role: names.split() if isinstance(names, str) else names
-    for role, names in {
-        "user": [*_with_ids("user customer reviewer member visitor reader"), "uid", "username"],
-        "item": [*_with_ids(_THINGS), "isbn", "asin", "sku", "iid"],
-        "rating": " ".join(["rating ratings bookrating userrating stars overall score", *COUNTS]),
-        "timestamp": "timestamp time datetime date ts unixtime unixreviewtime ratedat createdat",
-        "tag": "tag tags tagname tagvalue keyword tagid",
-        "count": "count tagcount tagweight weight",
-        "feature": "feature features featurename value",
-        "kind": "kind featurekind featuretype type",
-        "title": "title booktitle movietitle itemtitle name itemname productname",
-    }.items()
+    "user": [*_names("user customer reviewer member visitor reader", *_IDS), "uid", "username"],
+    "item": [*_names(_THINGS, *_IDS), *_names("parentasin asin isbn sku stockcode iid")],
+    "rating": [*_RATINGS, *COUNTS],
+    "timestamp": [
+        *_names("timestamp time datetime date ts unixtime unixreviewtime ratedat createdat"),
+        *_names(_ACTS, "{}timestamp", "{}datetime", "{}date"),
+        *_names("eventtime ordertime purchasetime transactiontime daterated"),
+    ],
+    "event": _names(
+        "event action behavior behaviour interaction activity", "{}type", "{}name", "{}"
+    ),
+    "tag": _names("tag tags tagname tagvalue keyword keywords tagid"),
+    "count": ["count", "tagcount", "tagweight", *_WEIGHTS],
+    "feature": _names("feature features featurename"),
+    "kind": _names("kind featurekind featuretype type attribute property"),
+    "value": [*_WEIGHTS, "count"],
+    "title": ["title", *_names(_THINGS, "{}title"), "name", *_names("item product", "{}name")],
+    "description": _names("description itemdescription productdescription overview synopsis plot"),
 }
 
 
 def plain(name: object) -> str:
-    """A column's name without case, spaces, punctuation or a unit in brackets."""
-    return re.sub(r"\(.*\)|[\W_]", "", str(name).lower())
+    """A column's name without case, spaces, punctuation, a unit in brackets or RecBole's type."""
+    return re.sub(r":(token|float)(_seq)?$|\(.*\)|[\W_]", "", str(name).lower())
 
 
-def chosen_for(kind: str, columns: Columns | None) -> dict[str, Any]:
-    """The part of a user's mapping that concerns one kind of table."""
-    columns = columns or {}
-    tables = set(ROLES) - {"pairs"}
-    check_names("key of columns", columns, [*_NAMES, *tables])
-    main = kind in ("ratings", "pairs")
-    own = columns.get("ratings" if main else kind, {})
-    check_names(f"column role for {kind}", own, sum(ROLES["ratings" if main else kind], ()))
+def names_of(role: str) -> list[str]:
+    """The usual `plain` names of a role's column, the likeliest first."""
+    return _NAMES[role]
+
+
+def chosen_for(table: str, columns: Columns | None) -> dict[str, Any]:
+    """The part of a user's mapping that concerns one table."""
+    columns, roles = columns or {}, sum(ROLES[table], ())
+    check_names("key of columns", columns, [*_NAMES, *ROLES])
+    if not hasattr(own := columns.get(table, {}), "items"):
+        raise SettingError(
+            f"columns[{table!r}] maps roles to columns, such as 'item', not {own!r}."
+        )
+    check_names(f"column role for {table}", own, roles)
     shared = {
         role: name
         for role, name in columns.items()
-        if role in sum(ROLES[kind], ())
-        and (main or role not in ("user", "item") or isinstance(name, str))
+        if role in roles
+        and (table == "ratings" or role not in ("user", "item") or isinstance(name, str))
     }
     return {**shared, **own}
 
 
-def names_known(cells: Iterable[object], chosen: Columns) -> int:
-    """How many cells of a row are names of columns, usual or chosen."""
-    kinds = (kind + ending for kind in KINDS for ending in ("", "s"))
-    known = {"id", *kinds, *_spellings(_NAMES, chosen)}
-    return len(known.intersection(map(plain, cells)))
+def spelled(table: str, **roles: Any) -> str:
+    """The keyword that maps these roles, for a message. `...` is for the user to fill in."""
+    inner = ", ".join(
+        f"{role!r}: {'NAME' if at is ... else repr(at)}" for role, at in roles.items()
+    )
+    return f"columns={{{inner}}}" if table == "ratings" else f"columns={{{table!r}: {{{inner}}}}}"
 
 
-def names_ids(cells: Iterable[object], chosen: Columns) -> bool:
-    """Whether a row starts with a name for users or items. A later "book" could be a tag."""
-    return plain(next(iter(cells))) in {"id", *_spellings(("user", "item"), chosen)}
+def listed(names: Iterable[Any]) -> str:
+    """Column names or values, for a message."""
+    return ", ".join(repr(name)[:40] for name in list(names)[:20])
+
+
+def names_known(fields: Iterable[object], chosen: Columns) -> int:
+    """How many fields of a row are names of columns, usual or chosen."""
+    known = {"id", *_names(" ".join(KINDS), "{}", "{}s"), *_spellings(_NAMES, chosen)}
+    return len(known.intersection(map(plain, fields)))
+
+
+def names_ids(field: object, chosen: Columns) -> bool:
+    """Whether a field is a name for users or items."""
+    return plain(field) in {"id", *_spellings(("user", "item"), chosen)}
 
 
 def _spellings(roles: Iterable[str], chosen: Columns) -> list[str]:
@@ -84,86 +112,42 @@ def _spellings(roles: Iterable[str], chosen: Columns) -> list[str]:
     return [name for name in mapped if name] + [name for role in roles for name in _NAMES[role]]
 
 
-def by_name(names: list[Any], kind: str, chosen: Columns, source: str) -> dict[str, int]:
+def position(names: list[Any], name: Any) -> int | None:
+    """The place of the column that a user gave by name or by position."""
+    if name in names:
+        return names.index(name)
+    if isinstance(name, int):
+        return name if 0 <= name < len(names) else None
+    simple = [plain(one) for one in names]
+    return simple.index(plain(name)) if plain(name) in simple else None
+
+
+def by_name(names: list[Any], table: str, chosen: Columns, source: str) -> dict[str, int]:
     """The position of each role among named columns."""
-    spelled, found = [plain(name) for name in names], {}
+    found = {}
     for role, name in chosen.items():
-        if name in names:
-            found[role] = names.index(name)
-        elif isinstance(name, int) and 0 <= name < len(names):
-            found[role] = name
-        elif name is not None and plain(name) in spelled:
-            found[role] = spelled.index(plain(name))
-        elif name is not None and (kind in ("ratings", "pairs") or role not in ("user", "item")):
+        if name is None or isinstance(name, list):  # several columns of features
+            continue
+        if (at := position(names, name)) is not None:
+            found[role] = at
+        elif table == _HOME.get(role, table):
             raise DataError(
                 f"{source} has no column {name!r} to use as the {role}. Choose from: "
                 f"{listed(names)}."
             )
-    for role in sum(ROLES[kind], ()):
-        if role in found or chosen.get(role, "") is None:
+    simple = [plain(name) for name in names]
+    for role in sum(ROLES[table], ()):
+        if role in found or not isinstance(chosen.get(role, ""), str):
             continue
         usual = _NAMES[role]
         if role == "item":  # a side table's own key, or a title that serves as the id
-            usual = [*usual, "title"] if kind in ("ratings", "pairs") else [*usual, "id", "title"]
-        free = [None if at in found.values() else name for at, name in enumerate(spelled)]
+            usual = [*usual, "title"] if table == "ratings" else [*usual, "id", "title"]
+        free = [None if at in found.values() else name for at, name in enumerate(simple)]
         if name := next((name for name in usual if name in free), None):
             if free.count(name) > 1:
                 raise DataError(
                     f"{source} has two columns named {names[free.index(name)]!r}. Rename one, or "
-                    f"give the {role}'s position: columns={{{role!r}: {free.index(name)}}}."
+                    f"give the {role}'s position, from 0: {spelled(table, **{role: ...})}."
                 )
             found[role] = free.index(name)
     return found
-
-
-def by_position(frame: pd.DataFrame, kind: str, chosen: Columns, source: str) -> dict[str, int]:
-    """The position of each role among columns without names."""
-    given = {role: at for role, at in chosen.items() if isinstance(at, int)}
-    for role, at in given.items():
-        if not 0 <= at < frame.shape[1]:
-            raise DataError(
-                f"{source} has no column {at} to use as the {role}. Count its "
-                f"{frame.shape[1]} columns from 0."
-            )
-    order = _usual_order(frame.head(1000), kind)
-    if set(ROLES[kind][0]) <= set(given) and (order is None or kind not in ("ratings", "pairs")):
-        return given
-    if order is None:
-        table = "ratings" if kind == "pairs" else kind
-        example = {role: at for at, role in enumerate(ROLES[kind][0])}
-        raise DataError(
-            f"{source} has no header, and its {frame.shape[1]} columns can be read in several "
-            f"ways. Add a header, or give their positions: columns={{{table!r}: {example}}}."
-        )
-    free = [at for at in range(frame.shape[1]) if at not in given.values()]
-    rest = [role for role in order if role not in given and chosen.get(role, "") is not None]
-    return given | dict(zip(rest, free, strict=False))
-
-
-def listed(names: Iterable[Any]) -> str:
-    """Column names for a message."""
-    return ", ".join(repr(name)[:40] for name in list(names)[:20])
-
-
-def _usual_order(sample: pd.DataFrame, kind: str) -> tuple[str, ...] | None:
-    width, order = sample.shape[1], sum(ROLES[kind], ())
-
-    def all_match(at: int, pattern: str) -> bool:
-        return bool(sample.iloc[:, at].astype(str).str.strip().str.fullmatch(pattern).all())
-
-    moment = r"\d{9,}(\.\d*)?|\d+[-/.]\d+[-/.]\d+.*"
-    if kind in ("ratings", "pairs") and width > 2 and all_match(2, moment):
-        return ("user", "item", "timestamp", "rating")
-    if kind in ("ratings", "pairs") and width > 3 and not all_match(3, moment):
-        first = pd.to_numeric(sample.iloc[:, 0], errors="coerce")
-        if width > 4 or (len(first) > 2 and (first.diff()[1:] == 1).all()):
-            return None  # a dense matrix, or rows saved with their numbers in front
-    if kind == "tags" and width > 2:
-        if (width > 3 and all_match(3, moment)) or (
-            all_match(1, r"\d+") and not all_match(2, r"\d+")
-        ):
-            return ("user", "item", "tag")  # as MovieLens writes them
-        return order if width > 3 else None  # a third column could be users or counts
-    if kind == "features" and width > 2 and sample.iloc[:, 0].is_unique:
-        return None  # a row per item: the second column is likely its title
-    return order

@@ -1,4 +1,4 @@
-"""Numbers and times from a table's cells, however they are spelled."""
+"""Numbers and times from a table's fields, however they are spelled."""
 
 import re
 
@@ -7,14 +7,23 @@ import pandas as pd
 import pyarrow as pa
 
 from jaxemf.data.reading import columns as roles
-from jaxemf.data.reading.cells import Cells
+from jaxemf.data.reading.table import Table
 
 _SPREADSHEET_1970 = 25_569  # spreadsheets store a date as a number of days
+_FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _DATE_ADVICE = "Write it as 2024-01-31, or leave times out with columns={'timestamp': None}."
 
 
-def numbers(table: Cells, role: str) -> np.ndarray:
+def numbers(table: Table, role: str) -> np.ndarray:
     """A column as finite float64 numbers. A comma may be the decimal mark."""
+    values = numbers_or_nan(table, role)
+    if (bad := ~(np.abs(values) < np.finfo(np.float32).max)).any():
+        table.refuse(bad, role, ", not a number. Correct it or remove the row.")
+    return values
+
+
+def numbers_or_nan(table: Table, role: str) -> np.ndarray:
+    """`numbers`, with NaN for a field that is none."""
     values = _plain_numbers(table[role])
     counted = role == "count" or roles.plain(table[role].name) in roles.COUNTS
     if values is None or (counted and table.untyped and (values % 1 > 0).any()):
@@ -26,13 +35,12 @@ def numbers(table: Cells, role: str) -> np.ndarray:
                 advice = "Write no thousands marks, or another number of decimals."
                 table.refuse(np.append(marked, False)[codes], role, problem + advice)
         words = words.str.replace(",", ".").str.replace("\N{MINUS SIGN}", "-")
+        words = words.str.normalize("NFKC").str.lower().map(lambda word: _FLAGS.get(word, word))
         values = np.append(pd.to_numeric(words, errors="coerce").to_numpy(float), np.nan)[codes]
-    if (bad := ~(np.abs(values) < np.finfo(np.float32).max)).any():
-        table.refuse(bad, role, ", not a number. Correct it or remove the row.")
     return values
 
 
-def seconds(table: Cells) -> np.ndarray:
+def seconds(table: Table) -> np.ndarray:
     """The timestamp column as seconds since 1970. A time without a zone is taken as UTC."""
     column = table["timestamp"]
     if column.dtype.kind == "M":
@@ -49,7 +57,7 @@ def seconds(table: Cells) -> np.ndarray:
 
 def _plain_numbers(column: pd.Series) -> np.ndarray | None:
     if column.dtype.kind in "biuf":
-        return column.to_numpy(np.float64, na_value=np.nan)
+        return column.to_numpy(np.float64, na_value=np.nan, copy=True)  # the frame may change
     try:
         cells = pa.array(column)
         cells[:100].cast(pa.float64())  # fail early: Arrow goes on to the end of a bad column
@@ -70,7 +78,7 @@ def _from_numbers(values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _from_words(table: Cells) -> np.ndarray:
+def _from_words(table: Table) -> np.ndarray:
     codes, words = table.words("timestamp")
     first = words[0] if len(words) else ""
     if re.fullmatch(r"-?\d+([.,]\d*)?", first):
@@ -85,7 +93,7 @@ def _from_words(table: Cells) -> np.ndarray:
     return np.append(times, np.nan)[codes]
 
 
-def _day_and_month(table: Cells, codes: np.ndarray, words: pd.Index) -> np.ndarray:
+def _day_and_month(table: Table, codes: np.ndarray, words: pd.Index) -> np.ndarray:
     """Dates such as 03/04/2020, if the column as a whole shows which number is the day."""
     parts = words.str.extract(r"^(\d\d?)[-/.](\d\d?)").astype(float).to_numpy()
     day_first, day_second = (parts > 12).any(axis=0)

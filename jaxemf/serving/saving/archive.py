@@ -17,7 +17,7 @@ import numpy as np
 from jaxemf import __version__, limits
 from jaxemf.errors import LimitError, ModelFileError, SettingError
 
-VERSION = 1
+VERSION = 2
 _HEADER = "jaxemf.json"
 # What zipfile, json and NumPy raise on bytes that they cannot make sense of.
 _DAMAGE = (

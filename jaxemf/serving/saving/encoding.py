@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from jaxemf.data.ids import TEXT
 from jaxemf.errors import SettingError
 
 # Types that are saved as text: tag -> (type, to text, from text).
@@ -88,7 +89,7 @@ class Codec:
             columns = [(column, value[column].to_numpy()) for column in value]
             return {"frame": self.encode([columns, value.index, value.index.name], name)}
         if isinstance(value, pd.Index):
-            if value.dtype == "str":
+            if value.dtype == TEXT:
                 return {"texts": value.tolist()}
             return {"index": self.encode(value.to_numpy(), name)}
         if not hasattr(value, "__array__"):
@@ -127,6 +128,6 @@ _BUILDERS: dict[str, Callable[[Any], Any]] = {
     "frame": _frame,
     "index": lambda ids: pd.Index(ids, dtype=ids.dtype, tupleize_cols=False),
     "objects": lambda values: np.fromiter(values, object, len(values)),
-    "texts": lambda texts: pd.Index(texts, dtype="str"),
+    "texts": lambda texts: pd.Index(texts, dtype=TEXT),
     "tuple": tuple,
 }

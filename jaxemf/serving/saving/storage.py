@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxemf.data.dataset import Dataset, Taggings
+from jaxemf.data.events import Events
 from jaxemf.errors import ModelFileError, SettingError
 from jaxemf.graphs import GraphSet
 from jaxemf.graphs.interest import Weighting
@@ -24,6 +25,7 @@ from jaxemf.serving.trained import Trained
 # All that a file may ask to have built, by its name there.
 RECORDS: dict[str, type] = {
     "dataset": Dataset,
+    "events": Events,
     "taggings": Taggings,
     "trained": Trained,
     "params": Params,
@@ -67,6 +69,7 @@ def load(path: str | os.PathLike[str], loss: Any = None) -> Model:
     try:
         parts = {name: Codec(RECORDS, arrays).decode(part) for name, part in header.items()}
         data, ranker, rater = parts["data"], parts["ranker"], parts["rater"]
+        data = data if "log" in header["data"]["dataset"] else _from_version_1(data)
         ranker = dataclasses.replace(ranker, loss=loss)
         rater = ranker if rater == "ranker" else rater
         _check_data(data)
@@ -85,6 +88,16 @@ def load(path: str | os.PathLike[str], loss: Any = None) -> Model:
         ) from error
 
 
+def _from_version_1(data: Dataset) -> Dataset:
+    """Its undeclared scale ran from the lowest rating seen to the highest, and was trained on."""
+    seen = float(data.ratings.min()), float(data.ratings.max())
+    return (
+        data
+        if data.declared_scale or data.scale == seen
+        else dataclasses.replace(data, declared_scale=seen)
+    )
+
+
 def _without_code(trained: Trained | None) -> Trained | None:
     return trained and dataclasses.replace(trained, loss=None)
 
@@ -96,10 +109,12 @@ def _require(holds: Any, problem: str) -> None:
 
 def _check_data(data: Dataset) -> None:
     """A bad row would not fail later: NumPy wraps it and JAX clamps it, to a wrong answer."""
-    (users, items), taggings = data.shape, data.taggings
+    (users, items), taggings, events = data.shape, data.taggings, data.events
     for rows, values, low, size in (
         (data.user_rows, data.ratings, 0, users),
         (data.item_rows, data.ratings, 0, items),
+        (events.users, events.values, 0, users),
+        (events.items, events.values, 0, items),
         (taggings.items, taggings.counts, 0, items),
         (taggings.tags, taggings.counts, 0, len(data.tags)),
         (taggings.users, taggings.counts, -1, users),
@@ -108,7 +123,8 @@ def _check_data(data: Dataset) -> None:
         _require(not len(rows) or low <= rows.min() <= rows.max() < size, "a row is out of range")
     _require(len(data) and np.isfinite(data.ratings).all(), "a rating is not a number")
     _require(data.users.is_unique and data.items.is_unique, "an id comes twice")
-    _require(data.titles is None or data.titles.shape == (items,), "titles and items differ")
+    for texts in (data.titles, data.descriptions):
+        _require(texts is None or texts.shape == (items,), "titles and items differ")
     width = len(data.features)
     _require(
         data.item_features.shape == (items, width) and len(data.feature_kinds) == width,
