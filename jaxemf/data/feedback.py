@@ -29,11 +29,11 @@ def guess(table: Table, values: np.ndarray) -> Feedback:
     name = columns.plain(table["rating"].name)
     if (name in columns.COUNTS and name != "weight") or (values == 1).all():
         return "counts"
-    top, median, is_large = values.max(), np.median(values), len(values) >= _ENOUGH
+    some, top, is_large = values[:: len(values) // 2**17 + 1], values.max(), len(values) >= _ENOUGH
     # Counts crowd their low end and trail off. The largest value may be a slip, so it has no say.
-    rest = values[(values > 0) & (values < top)]
+    rest, median = some[(some > 0) & (some < top)], np.median(some)
     low, middle, high = np.quantile(rest, [0, 0.5, 0.99]) if len(rest) else (0, 0, 0)
-    crowds = middle - low <= (high - low) / 4 and (values < 0).mean() < 0.2
+    crowds = middle - low <= (high - low) / 4 and (some < 0).mean() < 0.2
     trails = crowds and top > max(10, 4 * median)
     if name == "weight":  # also the name of a network's rated edges
         if crowds or top > 10 or not is_large:

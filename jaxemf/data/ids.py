@@ -109,9 +109,9 @@ def integers_if_exact(texts: pd.Index) -> pd.Index:
 
 def without_points(ids: pd.Index) -> pd.Index:
     """Text ids as integers if every one ends in ".0", as when a column was saved from floats."""
-    if ids.dtype != TEXT or not ids.str.fullmatch(r"(0|-?[1-9][0-9]{0,14})\.0").all():
+    if ids.dtype != TEXT or not ids.str.fullmatch(r"(0|-?[1-9][0-9]{0,14})[.,]0").all():
         return ids
-    return integers_if_exact(ids.str.removesuffix(".0")) if len(ids) else ids
+    return integers_if_exact(ids.str[:-2]) if len(ids) else ids
 
 
 def vocabulary(ids: pd.Index) -> pd.Index:

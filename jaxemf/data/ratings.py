@@ -58,9 +58,9 @@ def read_log(table: Table, said: Meaning, chosen: Columns, trusted: bool = False
     (user_rows, users), (item_rows, items) = _rows(table, "user", 0), _rows(table, "item", 1)
     policy = said.duplicates or ("sum" if feedback == "counts" else "error")
     events = Events(user_rows, item_rows, amounts.astype(np.float32), times, policy)
-    if policy == "error" and events.has_repeats():
-        _refuse_repeat(table, events, may_be_counts=not said.feedback)
     rated, timed = events.settle(feedback == "counts")
+    if policy == "error" and len(rated.values) < len(table) and events.has_repeats():
+        _refuse_repeat(table, events, may_be_counts=not said.feedback)
     low, high = np.float32(said.scale or (-np.inf, np.inf)).tolist()
     if feedback == "ratings" and not low <= rated.values.min() <= rated.values.max() <= high:
         raise SettingError(

@@ -62,23 +62,30 @@ def latest(data: Dataset, n: int = 1, *, test_fraction: float | None = None) -> 
     Everyone keeps at least one rating to train on. Ratings with the same time go by lot. In a log,
     each repeat is one, and a return goes with the purchases of its time.
     """
-    events, times = data.events, _times(data)
-    chosen = events.values > 0 if data.feedback == "counts" else np.ones(len(times), bool)
-    # Lines for one pair at one time are one choice. Sorting them makes the lots follow the pairs.
-    moments = pd.DataFrame({"pair": events.pairs, "time": times})[chosen].groupby(["pair", "time"])
-    pairs, when = (moments.size().index.get_level_values(n).to_numpy() for n in range(2))
-    users = (pairs >> 32).astype(np.int32)
-    counts = np.bincount(users, minlength=len(data.users))
-    quota = np.full(len(counts), check_count("n", n))
+    check_count("n", n)
     if test_fraction is not None:
         _check_fraction("test_fraction", test_fraction)
-        quota = np.ceil(counts * test_fraction - 1e-6)
-    lots = _generator(0).permutation(np.arange(len(users), dtype=np.int32))
-    held = _first(users, counts, _ranks(np.lexsort((lots, -when))), quota)
-    cuts = np.full(len(counts), np.inf)
+
+    def last(users: np.ndarray, times: np.ndarray, lots: np.ndarray) -> np.ndarray:
+        counts = np.bincount(users, minlength=len(data.users))
+        quota = n if test_fraction is None else np.ceil(counts * test_fraction - 1e-6)
+        return _first(users, counts, _ranks(np.lexsort((lots, -times))), quota)
+
+    events, times = data.events, _times(data)
+    if data.log is None:
+        return _parts(data, last(data.user_rows, times, _lots(data, 0)))
+    # Lines for one pair at one time are one choice.
+    chosen = (events.values > 0) | (data.feedback == "ratings")
+    choices = pd.DataFrame({"user": events.users, "item": events.items, "time": times})[chosen]
+    grouped = choices.groupby(["user", "item", "time"])
+    users, _, when = (column.to_numpy() for _, column in grouped.size().index.to_frame().items())
+    held, cuts = (
+        last(users, when, _generator(0).permutation(len(users))),
+        np.full(len(data.users), np.inf),
+    )
     np.minimum.at(cuts, users[held], when[held])
     test = times > cuts[events.users]
-    test[chosen] = held[moments.ngroup()]
+    test[chosen] = held[grouped.ngroup()]
     return _event_parts(data, test)
 
 

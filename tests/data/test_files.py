@@ -123,6 +123,7 @@ def test_times(tmp_path, column, expected):
         ("71,4,2005-03-01\n72,2,2005-03-09\n73,2,2005-03-09\n74,5,2005-03-09", r"stars, not items"),
         ("0 4 7 9\n1 2\n2 7 9\n", r"adjacency list"),
         ("name,Heat,Up,Jaws\nAnn,4,,2\nBo,,3,3\n", r"wide table.*melt"),
+        ("userId,101,102,103\n7,4,,2\n8,1,3,3\n", r"wide table"),
         ("3.5,-9.1,99\n99,2.25,4\n", r"fractions, not ids"),
         ("0,1,2\n10,11,5\n", r"numbers of its columns"),
         ("who,what\nann,tea\nann,jam\nbo,tea\n", r"first row may be one"),

@@ -107,6 +107,15 @@ def test_every_product_column_is_a_kind_or_is_reported():
     assert set(priced.feature_kinds) == {"price", "main colour"}
 
 
+def test_unnamed_columns_are_not_guessed(tmp_path):
+    for content, words in (
+        ("1,al_ray,Al Ray,1\n1,bo,Bo,2\n", "several ways"),
+        ("1,0,0\n0,1,0\n", "flags"),
+    ):
+        with pytest.raises(DataError, match=words):
+            DATA.with_side(features=write(tmp_path, content))
+
+
 def test_years_are_not_titles(tmp_path):
     films = write(tmp_path, "1,1981,Heat\n2,1982,Up\n")
     with pytest.raises(DataError, match="several ways"):

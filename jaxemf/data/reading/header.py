@@ -25,7 +25,9 @@ def find(rows: dict[int, Row], chosen: Columns, name: str) -> tuple[int, Row]:
     wordy = [line for line in lines[:20] if not any(map(_NUMBER.fullmatch, rows[line]))]
     best = max(wordy, key=lambda line: columns.names_known(rows[line], chosen), default=first)
     if not wordy or columns.names_known(rows[best], chosen) < 2:
-        if first not in wordy or not _heads([rows[n] for n in lines if n >= first], chosen):
+        # A wide table may have numbers for names. Only the first counts: "book" could be a tag.
+        named = columns.names_ids(rows[first][0], chosen)
+        if not (named or (first in wordy and _heads([rows[n] for n in lines if n >= first]))):
             _refuse_other_shapes(list(rows.values()), name)
             return first, []
         best = first
@@ -37,10 +39,10 @@ def _is_title(row: Row) -> bool:
     return alone and not any(map(_NUMBER.fullmatch, row))
 
 
-def _heads(rows: list[Row], chosen: Columns) -> bool:
+def _heads(rows: list[Row]) -> bool:
     """Whether names that we do not know are still a header: they stand above numbers or codes."""
     top, *below = rows
-    if columns.names_ids(top[0], chosen) or _is_numbered(top):  # a later "book" could be a tag
+    if _is_numbered(top):
         return True
     for name, fields in zip(top, zip(*below, strict=False), strict=False):
         fields = tuple(field for field in fields if field not in NULL_IDS)

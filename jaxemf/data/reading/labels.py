@@ -167,8 +167,8 @@ def _is_grid(table: Table, role: str) -> bool:
 
 def _applies(table: Table, role: str, amounts: np.ndarray) -> np.ndarray:
     """Above 0; or, where every label has a score for every item, above half the top score."""
-    scored = np.nanmax(amounts) <= 1 and _is_grid(table, role)
-    return amounts > (np.nanmax(amounts) / 2 if scored else 0)
+    scored = (amounts <= 1).mean() > 0.9 and _is_grid(table, role)
+    return amounts > (amounts[amounts <= 1].max() / 2 if scored else 0)
 
 
 def _require_no_value(table: Table, kind: str, role: str, value: str) -> None:

@@ -16,6 +16,7 @@ _MOMENT = r"\d{9,}(\.\d*)?|(19|20)\d\d[01]\d[0-3]\d|\d+[-/.]\d+[-/.]\d+.*|.*[A-Z
 _ITEM_ID = r"B0[0-9A-Z]{8}|\d{9}X|tt\d{7,}|(?i:item|product|sku|movie|book|i)[-_]?\d+"
 _USER_ID = r"(?i:user|customer|u)[-_]?\d+"
 _LARGEST_RATING = 100
+_ADD_HEADER = "put a header such as user,item,rating above it"
 
 
 def by_position(table: Table, kind: str, chosen: Columns) -> dict[str, int]:
@@ -31,12 +32,21 @@ def by_position(table: Table, kind: str, chosen: Columns) -> dict[str, int]:
                 f"{len(table.names)} columns from 0."
             )
     order, needed = _usual_order(table, kind), columns.ROLES[kind][0]
+    if kind == "ratings" and table.untyped:
+        _require_no_header(table)
     if set(needed) <= set(given):
         in_place = kind == "ratings" and all(given[role] < 2 for role in needed)
         if not (order and in_place):
             return given
     elif not order:
         refuse_wide(table, kind)
+        if kind == "features" and all(
+            _share(table, at, r"[01](\.0)?") == 1 for at in table.names[1:]
+        ):
+            raise DataError(
+                f"{table.source} is a matrix of flags with no names. Name each column for its "
+                "feature, beside a column 'item' of ids."
+            )
         roles = dict.fromkeys([*needed, "rating"] if kind == "ratings" else needed, ...)
         raise DataError(
             f"{table.source} has no header, and its {len(table.names)} columns can be read in "
@@ -71,7 +81,7 @@ def refuse_wide(table: Table, kind: str) -> None:
     """Refuse a table with a row for each user and a column for each item."""
     samples = (numbers_in(table, at) for at in range(len(table.names) - 1, 0, -1))
     rated = list(itertools.takewhile(lambda s: s is not None, itertools.islice(samples, 50)))
-    tops = np.array([column.abs().max() for column in rated])  # type: ignore[union-attr]
+    tops = np.array([column.iloc[int(len(column) > 9) :].abs().max() for column in rated])  # type: ignore[union-attr]
     rest = len(table.names) - len(rated)
     if kind == "ratings" and len(rated) >= 3 and (rest <= 3 or len(rated) == 50):
         # Ids outgrow ratings, unless the table is tiny.
@@ -111,8 +121,8 @@ def _usual_order(table: Table, kind: str) -> tuple[str, ...] | None:
         return order if width == 4 else None  # a third column could be users or counts
     if kind == "features" and width > 2:
         # With a row per item, the second column is likely its title.
-        listed = not (table.sample(0).is_unique or holds(2, _NUMBER))
-        return order[:3] if listed else None
+        has_kinds = table.sample(2).nunique() <= table.sample(1).nunique() and not holds(2, _NUMBER)
+        return order[:3] if has_kinds and width == 3 and not table.sample(0).is_unique else None
     if kind == "items" and width > 2 and holds(1, _NUMBER):
         return None  # years, as likely as not
     return order[:2]
@@ -123,14 +133,13 @@ def _require_plausible_ids(table: Table, order: tuple[str, ...]) -> None:
     if len(table.names) < 2:
         return
     users = table.sample(0)
-    header = "put a header such as user,item,rating above it"
     if _share(table, 0, _ITEM_ID) > _share(table, 1, _ITEM_ID) + 0.2 or (
         _share(table, 1, _USER_ID) > _share(table, 0, _USER_ID) + 0.5
     ):
         swapped = dict(zip(("item", "user", *order[2:]), table.names, strict=False))
         problem = (
             "its items seem to come before its users. If so, say "
-            f"{columns.spelled('ratings', **swapped)}; if not, {header}"
+            f"{columns.spelled('ratings', **swapped)}; if not, {_ADD_HEADER}"
         )
     elif max(_share(table, at, r"-?\d+\.\d*[1-9]\d*") for at in (0, 1)) > 0.2:
         refuse_wide(table, "ratings")
@@ -141,24 +150,22 @@ def _require_plausible_ids(table: Table, order: tuple[str, ...]) -> None:
         and _share(table, 1, "[1-5]") == 1 < len(users) - 2
     ):
         problem = (
-            f"its second column holds stars, not items. Add the item to each row, and {header}"
+            f"its second column holds stars, not items. Add the item to each row, and {_ADD_HEADER}"
         )
     elif table.untyped and max(_share(table, at, r".*\S[,;|\t]\S.*") for at in (0, 1)) > 0.9:
         problem = f"its ids hold a separator. Name it, as in {spelled('separator', 'ratings', ',')}"
-    elif table.untyped and _stands_apart(table):
-        problem = (
-            "its first row may be one. If it is, name the columns, as in "
-            f"{columns.spelled('ratings', user=users.iloc[0], item=table.frame.iloc[0, 1])}; "
-            f"if not, {header}"
-        )
     else:
         return
     raise DataError(f"{table.source} has no known header ({first_row(table)}), and {problem}.")
 
 
-def _stands_apart(table: Table) -> bool:
-    """Whether the first row is words that never come again, where other rows' ids do."""
-    if any(letter.isdigit() for letter in "".join(table.frame.iloc[0])):
-        return False
-    again = np.any([table.frame[at].duplicated(keep=False) for at in (0, 1)], axis=0)
-    return bool(len(table) > 3 and not again[0] and again[1:].mean() > 0.9)
+def _require_no_header(table: Table) -> None:
+    """Refuse a first row of words that never come again: it may be names that we do not know."""
+    first = table.frame.iloc[0].str.strip()
+    recurs = ((table.frame[at].iloc[1:].str.strip() == first[at]).any() for at in table.names)
+    if len(table) > 1 and not first.str.contains(r"\d").any() and not any(recurs):
+        raise DataError(
+            f"{table.source} has no known header, and its first row may be one "
+            f"({columns.listed(first)}). If it is, name the columns: "
+            f"{columns.spelled('ratings', user=..., item=...)}. If not, {_ADD_HEADER}."
+        )

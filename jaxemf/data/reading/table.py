@@ -38,7 +38,7 @@ class Table:
     positions: dict[str, int] = dataclasses.field(default_factory=dict)
     dropped: Mapping[str, int] = dataclasses.field(default_factory=dict)
     shape: tuple[int, int] | None = None
-    _factorized: dict[int, Any] = dataclasses.field(default_factory=dict, init=False)
+    _ids: dict[int, Any] = dataclasses.field(default_factory=dict, init=False)  # by column
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -77,7 +77,9 @@ class Table:
     def with_roles(self, **positions: int | None) -> Table:
         """A copy in which these roles have these columns, or none."""
         merged = {role: at for role, at in (self.positions | positions).items() if at is not None}
-        return dataclasses.replace(self, positions=merged)
+        table = dataclasses.replace(self, positions=merged)
+        table._ids.update(self._ids)
+        return table
 
     def without(self, rows: np.ndarray, reason: str) -> Table:
         """A copy that lacks the rows under a mask, and has counted them."""
@@ -102,6 +104,11 @@ class Table:
 
     def ids(self, role: str) -> tuple[np.ndarray, pd.Index]:
         """A code per row (-1 if it names nobody), and the id of each code."""
+        if (at := self.positions[role]) not in self._ids:
+            self._ids[at] = self._read_ids(role)
+        return self._ids[at]
+
+    def _read_ids(self, role: str) -> tuple[np.ndarray, pd.Index]:
         codes, found = self._distinct(role)
         if found.dtype == object:
             found = found.where(~found.isin(NULL_IDS))
@@ -135,12 +142,9 @@ class Table:
 
     def _is_blank(self, at: int) -> bool:
         column = self.frame.iloc[:, at]
-        fields = (part.dropna().map(str).astype(TEXT).str.strip() for part in (column[:1], column))
-        return all(part.isin(_NULL_WORDS).all() for part in fields)
+        return all(pd.isna(field) is True or str(field).strip() in _NULL_WORDS for field in column)
 
     def _distinct(self, role: str) -> tuple[np.ndarray, pd.Index]:
-        if (at := self.positions[role]) in self._factorized:
-            return self._factorized[at]
         try:
             codes, values = pd.factorize(self[role])
         except (TypeError, NotImplementedError):
@@ -151,7 +155,6 @@ class Table:
                 f"{self.source}, {self.place(int(long[codes].argmax()))}: the {role} is longer "
                 f"than the limit of {MAX_FIELD_LENGTH:,} characters. Shorten it."
             )
-        self._factorized[at] = codes, values
         return codes, values
 
 
