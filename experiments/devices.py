@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 import jaxemf
-from jaxemf import Dataset, Params, datasets, graphs, losses, runtime, split
+from jaxemf import Dataset, Params, datasets, graphs, losses, machine, runtime, split
 from jaxemf.solvers.optimize import choose_stages
 from jaxemf.training.job import Job
 
@@ -99,7 +99,7 @@ def measure(path: str | None, ratings: int, cells: int) -> Run:
         start, _ = time.perf_counter(), work()
         middle, results[name] = time.perf_counter(), work()
         seconds[name] = middle - start, time.perf_counter() - middle
-    device = f"CPU, {runtime.core_count()} cores"
+    device = f"CPU, {machine.core_count()} cores"
     device = device if runtime.on_cpu() else jax.devices()[0].device_kind
     return Run(device, results, seconds, _updates_per_second(job, stages, params))
 

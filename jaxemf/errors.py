@@ -31,6 +31,10 @@ class LimitError(JaxemfError, MemoryError):
     """A job is past a stated limit, or would not fit in memory."""
 
 
+class ForkError(JaxemfError, RuntimeError):
+    """A call needs JAX in a process that was forked after JAX had started."""
+
+
 class ModelFileError(JaxemfError, ValueError):
     """A saved file is cut off, foreign, or from a newer release."""
 

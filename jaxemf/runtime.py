@@ -1,20 +1,19 @@
-"""How work meets the machine: compiled kernels, and threads that keep every core busy."""
+"""How work meets the machine: compiled kernels, and where their arrays lie."""
 
 import contextlib
 import functools
-import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+import os
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax._src.xla_bridge import backends_are_initialized
 from jax.extend.core import get_opaque_trace_state
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxemf import limits
-from jaxemf.errors import SettingError
-from jaxemf.machine import core_count
+from jaxemf.errors import ForkError, SettingError
 
 T = TypeVar("T")
 
@@ -29,9 +28,35 @@ _CPU_OPTIONS = {
 }
 # LLVM unrolls the gather of rows this wide even so, unless it is bounds-checked and kept apart.
 UNROLLED_WIDTH = 32 if jax.__version_info__ >= (0, 12) else None
-_worker = threading.local()
 with jax.ensure_compile_time_eval():
     _UNTRACED = get_opaque_trace_state()
+
+
+_forked = False
+
+
+def _after_fork() -> None:
+    global _forked
+    _forked = _forked or backends_are_initialized()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def can_compute() -> bool:
+    """False in the fork of a process that had started JAX: its threads stayed in the parent."""
+    return not _forked
+
+
+def require_jax() -> None:
+    """Fail at once where a call to JAX would hang."""
+    if _forked:
+        raise ForkError(
+            "this call needs JAX, which cannot run in a process that was forked after JAX had "
+            "started. Start workers with multiprocessing's 'spawn' method, or load the model in "
+            "each worker (with gunicorn, leave out preload_app)."
+        )
 
 
 def on_cpu() -> bool:
@@ -53,12 +78,13 @@ class Kernel:
 
     def __init__(self, pure: Callable[..., Any], **jit_options: Any) -> None:
         self.pure, self.jit_options = pure, jit_options
+        self.options: dict[str, Any] = {}
         functools.update_wrapper(self, pure)
 
     @functools.cached_property
     def compiled(self) -> Any:
-        options = _CPU_OPTIONS if on_cpu() else None
-        return jax.jit(self.pure, compiler_options=options, **self.jit_options)
+        self.options = dict(_CPU_OPTIONS) if on_cpu() else {}
+        return jax.jit(self.pure, compiler_options=self.options or None, **self.jit_options)
 
     @functools.cached_property
     def nested(self) -> Any:
@@ -66,7 +92,18 @@ class Kernel:
         return jax.jit(self.pure, **kept)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return (self.nested if tracing() else self.compiled)(*args, **kwargs)
+        require_jax()
+        try:
+            return (self.nested if tracing() else self.compiled)(*args, **kwargs)
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            # The options only buy speed, and XLA refuses one that it has retired.
+            retired = [name for name in self.options if name in str(error)]
+            if not retired:
+                raise
+        for name in retired:
+            _CPU_OPTIONS.pop(name, None)
+        self.__dict__.pop("compiled", None)
+        return self(*args, **kwargs)
 
 
 def kernel(**jit_options: Any) -> Callable[[Callable[..., Any]], Kernel]:
@@ -107,12 +144,14 @@ def check_mesh(mesh: Any) -> None:
 @contextlib.contextmanager
 def own_mesh() -> Iterator[None]:
     """Set aside a caller's `jax.set_mesh`, whose axes would clash with the solvers'."""
+    require_jax()
     with jax.set_mesh(None):
         yield
 
 
 def place(tables: T, mesh: Mesh | None, split: bool = False) -> T:
     """Put every table on the default device, or on a mesh: whole on each, or `split` by rows."""
+    require_jax()
     if mesh is None:
         return jax.device_put(tables)
     sharding = NamedSharding(mesh, PartitionSpec(mesh.axis_names) if split else PartitionSpec())
@@ -134,19 +173,3 @@ def free_memory() -> int:
     if "bytes_limit" in stats:
         return stats["bytes_limit"] - stats["bytes_in_use"]
     return limits.available_memory()
-
-
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(core_count(), "jaxemf", lambda: setattr(_worker, "inside", True))
-
-
-def parallel(work: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:
-    """`list(map(work, *arguments))` on all cores; a nested call stays on its own thread.
-
-    JAX dispatches asynchronously, so `work` should wait for the kernel that it calls.
-    """
-    calls = list(zip(*arguments, strict=True))
-    if len(calls) < 2 or getattr(_worker, "inside", False):
-        return [work(*call) for call in calls]
-    return list(_pool().map(lambda call: work(*call), calls))

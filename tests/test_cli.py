@@ -14,7 +14,7 @@ import pytest
 
 import jaxemf
 from jaxemf import datasets, split
-from jaxemf.cli import main, output
+from jaxemf.cli import cache, main, output
 from jaxemf.cli.remedies import as_options
 from tests.data.test_events import LOG
 from tests.serving.models import ROOT, made_up, small
@@ -315,7 +315,7 @@ def test_an_interrupted_sweep_prints_its_cells_and_saves_nothing(run, monkeypatc
         ("train gone.csv -o out", 1, "gone.csv"),
         ("train twice.csv -o out", 1, "--duplicates latest"),
         ("train odd.csv -o out", 1, "--column user=NAME"),
-        ("train ratings.csv -o ratings.csv", 1, "overwrite the ratings"),
+        ("train ratings.csv -o ratings.csv", 1, "not a jaxemf model"),
         ("train ratings.csv -o gone/out", 1, "no folder"),
         ("train ratings.csv -o out --rank 8", 1, "Add --model"),
         ("train ratings.csv -o out --model emf_usr", 1, "Did you mean 'emf_user'"),
@@ -366,3 +366,56 @@ def test_compiled_code_is_kept_in_the_cache_folder(spawn, tmp_path):
     _, err = process.communicate()
     assert (process.returncode, len(err.splitlines())) == (0, 5), err
     assert list((tmp_path / "jaxemf" / "compiled").iterdir())
+
+
+def trained_with_cache(spawn, **variables):
+    line = "-m jaxemf train ratings.csv -o cached --model mf --epochs 1 -q"
+    process = spawn(*line.split(), **variables)
+    return process.communicate()[1].decode(), process.returncode
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="moves the cache folder as Linux does")
+def test_compiled_code_that_is_cut_off_is_replaced(spawn, tmp_path):
+    trained_with_cache(spawn)
+    entries = list((tmp_path / "jaxemf" / "compiled").glob("*-cache"))
+    for at, entry in enumerate(entries):
+        entry.write_bytes(entry.read_bytes()[: 20 * at])
+    assert trained_with_cache(spawn) == ("", 0)
+    assert min(entry.stat().st_size for entry in entries) > 20 * len(entries)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+@pytest.mark.parametrize("part", ["", "compiled", "compiled/entry"])
+@pytest.mark.parametrize("fault", ["writable", "owned"])
+def test_a_cache_that_others_can_change_is_not_used(tmp_path, monkeypatch, capsys, part, fault):
+    (tmp_path / "compiled").mkdir(0o755)
+    (tmp_path / "compiled" / "entry").touch(0o644)
+    if fault == "writable":
+        (tmp_path / part).chmod(0o777)
+    elif os.geteuid() == 0:
+        os.chown(tmp_path / part, 4242, -1)
+    else:
+        pytest.skip("only root can give a file away")
+    monkeypatch.setattr(os, "environ", {"JAXEMF_CACHE": str(tmp_path)})
+    cache.keep_compilations()
+    assert "JAX_COMPILATION_CACHE_DIR" not in os.environ
+    assert f"others can change {tmp_path / part}." in capsys.readouterr().err
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell")
+@pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full"])
+def test_a_broken_stderr_does_not_lose_the_model(folder, tmp_path, redirection):
+    line = f"{sys.executable} -m jaxemf train - -o {tmp_path}/m --model mf < {folder}/ratings.csv"
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "JAXEMF_CACHE": str(tmp_path)}
+    done = subprocess.run(f"{line} {redirection}", shell=True, env=environment, capture_output=True)
+    assert (done.returncode, done.stdout) == (0, b"")
+    assert len(jaxemf.load(tmp_path / "m").data) == len(TRAIN)
+
+
+def test_tags_on_validation_pairs_stay_out_of_training(run, folder):
+    datasets.generate(users=60, items=50, ratings=1200).tags_frame().to_csv(folder / "tags.csv")
+    line = "train ratings.csv --tags tags.csv -o tagged --model mf --epochs 1"
+    run(line)
+    assert "tags on" in run("evaluate tagged test.csv", 1).err
+    run(f"{line} --validation test.csv")
+    run("evaluate tagged test.csv")

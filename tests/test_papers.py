@@ -76,6 +76,7 @@ def test_etimf_quick(tmp_path):
         ([[0.5, 0.6, 0.55], [0.95] * 3], "**held on average**"),
         ([[0.8, 1.0, 0.9]] * 2, "**not shown**"),
         ([[0.94, 0.96, 0.95]] * 2, "**reversed**: +0.0500"),
+        ([[0.900002, 0.900003, 0.900002]] * 2, "**tie** with b"),
     ],
 )
 def test_a_verdict_faces_the_hardest_rival(ours, expected):

@@ -11,8 +11,10 @@ import pandas as pd
 
 import jaxemf
 from experiments.papers import asemf_page, pull
-from experiments.papers.study import Case, Row, Study, attempt, options, sample, shuffled
+from experiments.papers.study import Case, Row, Study, attempt, options, sample, scored, shuffled
 from jaxemf import Dataset, Params, baselines, datasets, graphs, losses, split
+from jaxemf.evaluation.explainability import EXPLAINABILITY
+from jaxemf.evaluation.uncertainty import by_user
 
 # The paper's procedure, step size and ridge.
 SOLVING: Row = {"solver": "constant_sgd", "learning_rate": 0.01}
@@ -73,13 +75,15 @@ def tune(train: Dataset, quick: bool) -> Iterator[Row]:
         yield {"part": "tuning", "model": name, "chosen": chosen}
 
 
-def unclipped_rmse(model: jaxemf.Model, test: Dataset) -> float:
+def unclipped_rmse(model: jaxemf.Model, test: Dataset) -> tuple[float, np.ndarray]:
     """Eq. 15 on p·q as it is; jaxemf would clip it to the scale. Unrated films answer as usual."""
     users, items, frame = test.user_rows, test.item_rows, test.to_frame()
     dots = (model.params.users[users] * model.params.items[items]).sum(1)
     usual = model.predict(frame["user"], frame["item"], unknown="fallback")
     predicted = np.where(model.data.item_counts[items] > 0, dots, np.asarray(usual) / 5)
-    return float(np.sqrt(np.mean((predicted - test.ratings / 5) ** 2)))
+    squares = (predicted - test.ratings / 5) ** 2
+    rmse = float(np.sqrt(squares.mean()))
+    return rmse, by_user(users, squares / (2 * rmse))
 
 
 def scores(name: str, model: Any, test: Dataset, built: Row, **row: Any) -> Iterator[Row]:
@@ -89,13 +93,16 @@ def scores(name: str, model: Any, test: Dataset, built: Row, **row: Any) -> Iter
         yield row | {"part": "table", "diverged": True}
         return
     metrics = ["rmse"] * bool(model.rater) + ["ndcg", "coverage"] * (row["rank"] == 10)
-    found = dict(jaxemf.evaluate(model, test, metrics=metrics, scale="unit"))
+    found = scored(model, test, metrics=metrics, scale="unit")
     if row["start"] == "uniform":
-        found |= {"clipped": found["rmse"], "rmse": unclipped_rmse(model, test)}
+        rmse, parts = unclipped_rmse(model, test)
+        found["by_user"] |= {"clipped": found["by_user"]["rmse"], "rmse": parts}
+        found |= {"clipped": found["rmse"], "rmse": rmse}
     yield row | {"part": "table", **found}
     for graph, thetas in THETAS.items() if row["rank"] == 10 else ():
-        for point in jaxemf.explainability_curve(model, thetas, built[graph]).to_dict("records"):
-            yield row | {"part": "curve", "graph": graph, **point}
+        for theta in thetas:
+            point = scored(model, test, metrics=EXPLAINABILITY, graph=built[graph], theta=theta)
+            yield row | {"part": "curve", "graph": graph, "theta": theta, **point}
 
 
 def run(

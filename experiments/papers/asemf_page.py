@@ -35,7 +35,7 @@ of 10. Where the paper is silent, or we depart from it:
 
 - **Split.** "Latest" is taken for each user, since the latest tenth of all rows is mostly by people
   with no earlier rating. That split is fixed, so runs differ only in their random start and
-  shuffle. The intervals cover nothing else, and a difference can be significant yet tiny.
+  shuffle. The intervals cover those, and the test users.
 - **Scale.** Eq. 14 rescales each item by its own range, which can be zero. We use r/5.
 - **Start.** The paper names none, so there are two. "From the mean rating" is jaxemf's: p·q begins
   near the mean. "From U(0, 1)" draws every factor uniformly, runs 20 epochs and leaves predictions

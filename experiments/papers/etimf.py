@@ -13,7 +13,16 @@ import pandas as pd
 
 import jaxemf
 from experiments.papers import etimf_data, etimf_page
-from experiments.papers.study import Case, Row, Study, attempt, options, shuffled, side_by_side
+from experiments.papers.study import (
+    Case,
+    Row,
+    Study,
+    attempt,
+    options,
+    scored,
+    shuffled,
+    side_by_side,
+)
 from jaxemf import Dataset, baselines, graphs, losses, split
 
 RIDGES, BETAS = (0.01, 0.1, 0.3, 1, 3, 10), (0.001, 0.01, 0.1, 1, 10, 100)
@@ -175,7 +184,7 @@ class Experiment:
     def _scores(self, model: jaxemf.Model, size: float, rank: int) -> Row:
         lists = (size, rank) == (self.smallest, self.rank)
         metrics = ["mae"] * bool(model.rater) + ["ndcg"] * lists
-        return dict(jaxemf.evaluate(model, self.test, metrics=metrics)) if metrics else {}
+        return scored(model, self.test, metrics=metrics) if metrics else {}
 
     def curves(self, seed: int) -> list[Row]:
         """Figures 3 and 4, and Tables 8 and 9."""
@@ -183,7 +192,7 @@ class Experiment:
 
         def score(row: Row, tags: Tags, name: str, hyper: Row, rank: int) -> Row:
             model = tags.train(name, part, hyper, rank, seed=seed)
-            return row | {"model": name, "rank": rank, "mae": mae(model, self.test)}
+            return row | {"model": name, "rank": rank} | scored(model, self.test, metrics="mae")
 
         for beta in self.setup.curve:
             row = {"part": "beta", "beta": beta}
@@ -212,7 +221,9 @@ class Experiment:
         named = dict(zip(weights, models, strict=True)) | {"Biases only": baselines.biases(part)}
         for name, model in named.items():
             row = {"part": "cold", "model": name, "count": count}
-            yield from (row | {"items": key, "mae": mae(model, t)} for key, t in tests.items())
+            yield from (
+                row | {"items": key} | scored(model, t, metrics="mae") for key, t in tests.items()
+            )
 
     def step(self) -> Iterator[Row]:
         """Whether gradient descent survives the paper's step size."""

@@ -64,7 +64,7 @@ PROTOCOL = """## Protocol
 
 As in the paper: its filters on items, tags and users; raw ratings; one fixed half for testing;
 {runs} training sets of each size drawn from the other half; `lam1` = `lam2` = 0.1; its values of
-`beta`. The intervals cover those draws and not the test half. Where the paper is silent, or we
+`beta`. The intervals cover those draws and the test users. Where the paper is silent, or we
 depart from it:
 
 - **Solver.** Every model takes 15 epochs of jaxemf's `newton`, which has no step size; each section

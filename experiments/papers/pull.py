@@ -8,7 +8,7 @@ import pandas as pd
 
 import jaxemf
 from experiments.papers import report
-from experiments.papers.study import Row
+from experiments.papers.study import Row, scored
 from jaxemf import Dataset, graphs, losses, terms
 
 WEIGHTS = (0, 0.05, 0.2)
@@ -32,7 +32,7 @@ def measure(train: Dataset, test: Dataset, seed: int) -> Iterator[Row]:
         model = jaxemf.train(losses.emf_user, train, hyper=hyper, progress=False, **settings)
         row: Row = {"part": "pull", "model": f"lam = {lam}"}
         for theta in (0, 0.3):
-            scores = jaxemf.evaluate(model, test, metrics=["rmse", "ndcg", "mep"], theta=theta)
+            scores = scored(model, test, metrics=["rmse", "ndcg", "mep"], theta=theta)
             yield row | {"theta": theta, **scores}
     if seed == 0:
         arrays = jaxemf.prepare(losses.emf_user, train, graphs=built)

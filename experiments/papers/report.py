@@ -18,15 +18,19 @@ from PIL import Image
 
 import jaxemf
 from experiments.papers.study import Case, Study
-from jaxemf import Comparison, runtime
+from jaxemf import Comparison, machine
 
 LEVEL = 0.05
+TIE = 1e-4  # no table here, and none in the papers, shows a smaller difference
 READING = (
     "A verdict gives the mean paired difference (model − rival) with its 95% interval and the "
-    "one-tailed t-test's p, against the best of the rivals that decide it. **Held** means p < 0.05 "
-    "against every rival; **reversed**, that the interval lies on the wrong side of 0; **not "
-    "shown**, neither. A claim about several settings is tested on their mean, and holds only "
-    '"on average" unless the model leads in each. p is not corrected for the number of claims.'
+    "one-tailed t-test's p, against the best of the rivals that decide it. Intervals allow for "
+    "what the runs share: the test users, or the overlap of redrawn splits (see "
+    "[Significance](../evaluation.md#significance)). **Held** means p < 0.05 against every rival; "
+    "**reversed**, that the interval lies on the wrong side of 0; **tie**, a difference under "
+    "0.0001 whose interval stays within 0.001; **not shown**, none of these. A claim about several "
+    'settings is tested on their mean, and holds only "on average" unless the model leads in each. '
+    "p is not corrected for the number of claims."
 )
 
 
@@ -35,6 +39,19 @@ def where(rows: pd.DataFrame, **values: Any) -> pd.DataFrame:
     for column, value in values.items():
         rows = rows[rows[column].isin(value if isinstance(value, list | tuple) else [value])]
     return rows
+
+
+def compared(rows: pd.DataFrame, metric: str) -> Comparison:
+    """A run per model and seed: the mean of a metric over its rows, and what the runs share."""
+    runs = []
+    for (model, seed), own in rows.groupby(["model", "seed"], sort=False):
+        run = {"model": model, "seed": seed, metric: own[metric].mean()}
+        if "test_fraction" in own:
+            run["test_fraction"] = own["test_fraction"].mean()
+        elif "by_user" in own:
+            run["by_user"] = {metric: np.mean([parts[metric] for parts in own["by_user"]], axis=0)}
+        runs.append(run)
+    return Comparison(pd.DataFrame(runs))
 
 
 def verdict(
@@ -48,22 +65,25 @@ def verdict(
     wide = wide.reindex(columns=names).dropna()
     if wide.index.get_level_values("seed").nunique() < 2:
         return "not tested: too few runs finished"
-    runs = Comparison(wide.groupby("seed").mean().stack().rename(metric).reset_index())
+    runs = compared(where(rows, model=names).merge(wide.index.to_frame(index=False)), metric)
     tests = pd.concat(
         [where(runs.tests(rival, "better"), model=model).assign(rival=rival) for rival in rivals]
     ).fillna({"p_value": 1.0})
     sign = -1 if metric in ("rmse", "mae") else 1
     tests["lead"] = sign * tests["difference"]
-    tests["reversed"] = np.maximum(sign * tests["low"], sign * tests["high"]) < 0
-    tests["failed"] = tests["p_value"] >= LEVEL
+    reach = np.maximum(-tests["low"], tests["high"]).fillna(0)
+    tests["tied"] = (tests["lead"].abs() < TIE) & (reach < 10 * TIE)
+    wrong_side = np.maximum(sign * tests["low"], sign * tests["high"]) < 0
+    tests["reversed"] = wrong_side & ~tests["tied"]
+    tests["failed"] = (tests["p_value"] >= LEVEL) | tests["tied"]
     test = tests.sort_values(["reversed", "failed", "lead"], ascending=[False, False, True]).iloc[0]
     means = sign * wide.groupby(["cell", *over]).mean()
     ahead = means[model] > means[list(rivals)].max(axis=1)
     word = "reversed" if test["reversed"] else "not shown"
     if not test["failed"]:
         word = "held" if ahead.all() else "held on average"
-    if test["low"] == test["high"] == 0:
-        return f"**not shown**: the same as {test['rival']} in every run"
+    if test["tied"]:
+        return f"**tie** with {test['rival']}"
     digits = int(np.clip(1 - np.floor(np.log10(max(-test["low"], test["high"]))), 4, 7))
     gap, low, high = (f"{test[name]:+.{digits}f}" for name in ("difference", "low", "high"))
     p = "p < 0.001" if test["p_value"] < 0.001 else f"p = {test['p_value']:.3f}"
@@ -100,10 +120,9 @@ def means(
         cells = []
         theirs = (paper or {}).get(str(model), [None] * len(columns))
         for (metric, values), printed in zip(columns.values(), theirs, strict=True):
-            runs = where(own, **values).reindex(columns=["model", "seed", metric])
-            text = "–"
-            if runs[metric].notna().any():
-                found = Comparison(runs).table.iloc[0]
+            runs, text = where(own, **values), "–"
+            if metric in runs and runs[metric].notna().any():
+                found = compared(runs.dropna(subset=metric), metric).table.iloc[0]
                 margin = found[f"{metric}_high"] - found[metric]
                 text = f"{found[metric]:.{digits}f}" + f" ±{margin:.{digits}f}" * bool(margin > 0)
             if "diverged" in own and (failed := where(own, **values)["diverged"].eq(True).sum()):
@@ -174,7 +193,7 @@ def write(study: Study, blocks: Iterable[str]) -> Path:
     made = (
         f"The command wrote this page; do not edit it. It took {wall:.1f} minutes ({cpu:.1f} of "
         f"processor time), summed over {len(study.costs)} pieces on a shared machine"
-        f"{', with a compilation cache' * cached}: {_processor()}, {runtime.core_count()} cores, "
+        f"{', with a compilation cache' * cached}: {_processor()}, {machine.core_count()} cores, "
         f"JAX {jax.__version__} on {jax.default_backend()}, Python {platform.python_version()}, "
         f"jaxemf {jaxemf.__version__}. `--help` shows how to give the paper's own data."
     )

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 import jaxemf
-from jaxemf import Dataset, runtime
+from jaxemf import Dataset, machine
 from jaxemf.errors import DivergenceError
 
 Row = dict[str, Any]
@@ -84,7 +84,9 @@ class Study:
             print(f"{case.key} {name}: {saved['wall']:.0f} s", file=sys.stderr)
             if not self.quick:
                 file.parent.mkdir(parents=True, exist_ok=True)
-                file.with_suffix(".part").write_text(json.dumps(saved, default=float))
+                file.with_suffix(".part").write_text(
+                    json.dumps(saved, default=lambda value: value.tolist())
+                )
                 file.with_suffix(".part").replace(file)
         self.costs.append(saved)
         return pd.DataFrame(saved["rows"])
@@ -106,9 +108,15 @@ def attempt(loss: Any, data: Dataset, **settings: Any) -> jaxemf.Model | None:
         return None
 
 
+def scored(model: jaxemf.Model, test: Dataset, **keywords: Any) -> Row:
+    """`jaxemf.evaluate`, with what intervals on a fixed test set need."""
+    scores = jaxemf.evaluate(model, test, **keywords)
+    return {**scores, "by_user": scores.by_user}
+
+
 def side_by_side(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """`map` on threads, since one Newton run uses one core."""
-    with ThreadPoolExecutor(runtime.core_count()) as pool:
+    with ThreadPoolExecutor(machine.core_count()) as pool:
         return list(pool.map(work, items))
 
 

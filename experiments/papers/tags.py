@@ -16,6 +16,7 @@ from experiments.papers.study import Case, Row, Study, attempt, options, sample,
 from jaxemf import Dataset, baselines, datasets, graphs, losses, split
 
 FILTERS: Row = {"user_ratings": 50, "user_tags": 10, "item_ratings": 50, "item_tags": 10}
+HELD_OUT = 0.1
 THETAS = (0, 0.1, 0.2, 0.3, 0.4, 0.5)
 BETAS, LAMS, LINKS = (0.02, 0.04, 0.06, 0.1, 0.16), (0.005, 0.02, 0.08), (1e-6, 1e-5, 1e-4, 1e-3)
 TAG_GRAPHS = ("tag_explainability", "user_tag_similarity", "item_tag_similarity")
@@ -176,7 +177,7 @@ def examples(name: str, model: jaxemf.Model) -> Iterator[Row]:
 
 def run(study: Study, data: Dataset, ranks: tuple[int, ...], seed: int) -> Iterator[Row]:
     """One repetition: split, tune, train and score."""
-    train, test = split.per_user(data, 0.1, seed)
+    train, test = split.per_user(data, HELD_OUT, seed)
     chosen, built = tune(train, seed, study.args.folds, study.quick), Matrices(train, seed)
     for name, entry in MODELS.items():
         if entry.grid:
@@ -193,21 +194,21 @@ def run(study: Study, data: Dataset, ranks: tuple[int, ...], seed: int) -> Itera
 
 def run_fit(data: Dataset, rank: int, seed: int) -> Iterator[Row]:
     """`fit` on one repetition's split. It chooses its own K, and is listed under `rank`."""
-    train, test = split.per_user(data, 0.1, seed)
+    train, test = split.per_user(data, HELD_OUT, seed)
     model = jaxemf.fit(train, seed=seed, progress=False)
     return scores("fit", model, test, rank, Matrices(train, seed))
 
 
 def fullness(data: Dataset) -> Iterator[Row]:
     """The share of each tag graph's cells that are not zero, in the first repetition."""
-    built = Matrices(split.per_user(data, 0.1, 0)[0], 0)
+    built = Matrices(split.per_user(data, HELD_OUT, 0)[0], 0)
     for graph, style in itertools.product(TAG_GRAPHS, ("printed", "ours")):
         share = np.mean(built.get(style, graph) != 0)
         yield {"part": "cells", "graph": graph, "style": style, "share": share}
 
 
 def run_pull(data: Dataset, seed: int) -> Iterator[Row]:
-    return pull.measure(*split.per_user(data, 0.1, seed), seed)
+    return pull.measure(*split.per_user(data, HELD_OUT, seed), seed)
 
 
 def main(argv: list[str] | None = None) -> list[tuple[Case, pd.DataFrame]]:
@@ -226,7 +227,8 @@ def main(argv: list[str] | None = None) -> list[tuple[Case, pd.DataFrame]]:
             study.repeat(case, "pull", partial(run_pull, case.data)),
             study.repeat(case, "fit", partial(run_fit, case.data, ranks[-1]), study.fit_runs),
         ]
-        results.append((case, pd.concat(parts, ignore_index=True)))
+        rows = pd.concat(parts, ignore_index=True)
+        results.append((case, rows.assign(test_fraction=HELD_OUT)))
     tags_page.write(study, results, ranks)
     return results
 

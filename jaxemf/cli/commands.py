@@ -68,7 +68,7 @@ def train(
     **given: Any,
 ) -> None:
     """Train a model and save it."""
-    o.check_output(output, ratings, given)
+    o.check_output(output, given)
     loss, options = _loss(model), o.training(given)
     if (options or given["validation"]) and loss is None:
         raise SettingError(
@@ -78,6 +78,7 @@ def train(
     data = reading.dataset(ratings, given, quiet)
     if given["validation"]:
         options["validation"] = reading.further(given["validation"], data, given)
+        data = data.without_tags_on(options["validation"])
     trained = _learn(loss, data, **options, seed=seed, progress=console.has_progress(quiet))
     trained.save(output)
     console.note(f"Saved {trained!r} to {output}.", quiet)
@@ -179,12 +180,13 @@ def sweep(
     **given: Any,
 ) -> None:
     """Train every combination of the values, and print a row for each."""
-    o.check_output(output, ratings, given)
+    o.check_output(output, given)
     axes = o.grid(grid)
     loss, options = jaxemf.losses.named(model), o.training(given)
     data = reading.dataset(ratings, given, quiet)
     if given["validation"]:
         options["validation"] = reading.further(given["validation"], data, given)
+        data = data.without_tags_on(options["validation"])
     if "seed" not in axes:
         options["seed"] = seed
     options |= {"select": select, "folds": folds, "halving": halving}

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from jaxemf import stderr
 from jaxemf.errors import JaxemfError
 from jaxemf.text import visible
 
@@ -28,15 +29,23 @@ def write(pieces: Iterable[str], for_people: bool = True) -> None:
         raise
 
 
+def drop_broken_stderr() -> None:
+    """Python flushes stderr at exit, and would turn a failure there into the exit status."""
+    try:
+        sys.stderr.flush()
+    except (AttributeError, OSError, ValueError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
 def note(text: str, quiet: bool = False) -> None:
     """Write to stderr."""
     if not quiet:
-        print(*map(visible, text.split("\n")), sep="\n", file=sys.stderr)
+        stderr.stream.write("".join(f"{visible(line)}\n" for line in text.split("\n")))
 
 
 def has_progress(quiet: bool) -> bool:
     """Whether to draw a progress bar: only where someone is watching."""
-    return not quiet and sys.stderr.isatty()
+    return not quiet and stderr.stream.isatty()
 
 
 @contextlib.contextmanager

@@ -84,8 +84,8 @@ def training(given: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
-def check_output(output: Path | None, ratings: Path, given: Mapping[str, Any]) -> None:
-    """Refuse, before any work, an output that cannot be written or that is one of the inputs."""
+def check_output(output: Path | None, given: Mapping[str, Any]) -> None:
+    """Refuse, before any work, an output that cannot be written or that holds other data."""
     from jaxemf.serving.saving.archive import check_destination
 
     if output is None:
@@ -93,10 +93,6 @@ def check_output(output: Path | None, ratings: Path, given: Mapping[str, Any]) -
     target = check_destination(output)
     if given["checkpoint"] and Path(given["checkpoint"]).resolve() == target:
         raise SettingError("-o and --checkpoint name the same file. Give each its own.")
-    for name in ("ratings", "tags", "features", "items", "validation"):
-        source = Path(given.get(name, ratings) or "")
-        if source.is_file() and target.exists() and target.samefile(source):
-            raise SettingError(f"-o {source} would overwrite the {name} table. Name another file.")
 
 
 def pairs(flag: str, texts: Iterable[str] | None) -> dict[str, str]:

@@ -300,7 +300,8 @@ class Dataset:
     def take(self, rows: np.ndarray) -> Dataset:
         """The ratings at these positions (or under this mask), with the same vocabularies.
 
-        Each comes with all its events. A user's tags on a pair that is left behind stay behind too.
+        Each comes with all its events. A user's tags on a pair that is left behind stay behind too,
+        as do all the tags of a user who is left with no rating.
         """
         rated, log = self._rated.where(_checked_rows(rows, len(self))), self.log
         if log is not None:
@@ -316,11 +317,24 @@ class Dataset:
         is_whole = len(events.values) == len(self.events.values)
         return self._part(*events.settle(self.feedback == "counts"), is_whole)
 
+    def without_tags_on(self, test: Any) -> Dataset:
+        """A copy without the tags that users gave to their items in `test`, a data set or table."""
+        users, items, _ = self.align(self.further(test))
+        held = Events(users, items, users, None).where((users >= 0) & (items >= 0))
+        tagged = self.taggings.events
+        leaked = tagged.among(held) & ~tagged.among(self._rated)
+        data = dataclasses.replace(self, taggings=self.taggings.where(~leaked), is_part=True)
+        return data.noting("tags on held-out pairs", leaked)
+
     def _part(self, rated: Events, log: Events | None, is_whole: bool) -> Dataset:
         taggings = self.taggings
         if (taggings.users >= 0).any():
-            tagged = Events(taggings.users, taggings.items, taggings.counts, None)
-            taggings = taggings.where(tagged.among(rated) | ~tagged.among(self.events))
+            tagged = taggings.events
+            gone = (self.user_counts > 0) & (
+                np.bincount(rated.users, minlength=len(self.users)) == 0
+            )
+            unrated = ~tagged.among(self.events) & ~np.append(gone, False)[taggings.users]
+            taggings = taggings.where(tagged.among(rated) | unrated)
         is_part = self.is_part or not is_whole
         return dataclasses.replace(self, **_fields(rated, log), taggings=taggings, is_part=is_part)
 

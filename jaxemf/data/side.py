@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from jaxemf.data.events import Events
 from jaxemf.data.ids import TEXT, extend, locate
 from jaxemf.data.reading import columns, labels
 from jaxemf.data.reading.options import Options
@@ -29,6 +30,11 @@ class Taggings(NamedTuple):
     tags: np.ndarray
     users: np.ndarray
     counts: np.ndarray
+
+    @property
+    def events(self) -> Events:
+        """Each application as an event of its user and item."""
+        return Events(self.users, self.items, self.counts, None)
 
     def where(self, keep: np.ndarray) -> Taggings:
         """The applications under a mask."""

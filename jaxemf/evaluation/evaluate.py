@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -12,6 +13,8 @@ from jaxemf.evaluation import explainability
 from jaxemf.evaluation.explainability import EXPLAINABILITY, explainability_curve
 from jaxemf.evaluation.held_out import HeldOut, held_out, known
 from jaxemf.evaluation.ranking import RANKING, Lists
+from jaxemf.evaluation.uncertainty import by_user
+from jaxemf.graphs import GraphSet
 from jaxemf.serving.explain.tables import cells
 from jaxemf.serving.scorers import fallback
 from jaxemf.serving.top import best_of_each
@@ -24,6 +27,9 @@ __all__ = ["LOWER_IS_BETTER", "METRICS", "Scores", "evaluate", "explainability_c
 RATING = ("rmse", "mae")
 METRICS = (*RATING, *RANKING, *EXPLAINABILITY, "coverage")
 LOWER_IS_BETTER = frozenset(RATING)
+_KEYWORDS = ("n", "metrics", "graph", "theta", "candidates", "gain", "scale")
+_OPTIONS = ("allow", "deny", "explainable_only", "explainability", "mesh")
+COUNTS = ("users_scored", "users_skipped", "users_fallback", "repeats_skipped")
 
 
 class Scores(dict[str, float]):
@@ -32,6 +38,7 @@ class Scores(dict[str, float]):
     Attributes:
         n, candidates, gain, scale, graph, theta: as given to `evaluate`.
         liked: the lowest rating that was relevant; None if every test pair was.
+        by_user: how each metric varies with the users, for a `Comparison` on one test set.
     """
 
     n: int
@@ -41,6 +48,7 @@ class Scores(dict[str, float]):
     graph: str
     theta: float
     liked: float | None
+    by_user: dict[str, np.ndarray]
 
     def __repr__(self) -> str:
         relevant = "all" if self.liked is None else f"{self.liked:g} or more"
@@ -51,6 +59,7 @@ class Scores(dict[str, float]):
             EXPLAINABILITY: f"top {self.n}, {self.graph} above {self.theta:g}",
             ("coverage",): f"share of items in anyone's top {self.n}",
             ("users_skipped",): "no relevant test item",
+            ("users_fallback",): "of those scored, not known to the model: they got popular items",
             ("repeats_skipped",): "test pairs that come again after training",
         }
         lines = []
@@ -78,7 +87,7 @@ def evaluate(
     - "rmse" and "mae" pool all test rows, those with unknown ids too.
     - "ndcg", "precision", "recall", "map" and "hit_rate" are means over the users with a relevant
       test item, one rated `model.data.liked` or more. "users_scored" counts those users and
-      "users_skipped" the other test users.
+      "users_skipped" the other test users. If any got popular items, "users_fallback" counts them.
     - "mep", "mer", "xf" (see `explainability_curve`) and "coverage" describe the lists of unseen
       items of all users who have training ratings.
 
@@ -99,11 +108,7 @@ def evaluate(
     check_names("candidate set", [candidates], ("unseen", "test"))
     check_names("gain", [gain], ("binary", "linear", "exponential"))
     check_names("scale", [scale], ("raw", "unit"))
-    check_names(
-        "option",
-        options,
-        ("metrics", "allow", "deny", "explainable_only", "explainability", "mesh"),
-    )
+    check_names("option", options, {*_KEYWORDS, *_OPTIONS})
     if candidates == "test" and options:
         raise SettingError(
             f"{', '.join(options)} shapes lists of unseen items, so it has no meaning with "
@@ -118,6 +123,7 @@ def evaluate(
     )
     wanted = _wanted(model, rows, relevant, metrics)
     ranked, explained = wanted & RANKING.keys(), wanted & {*EXPLAINABILITY}
+    # For each metric: users, and a value for each whose mean is the metric.
     found: dict[str, Any] = _errors(model, rows, scale) if wanted & {*RATING} else {}
 
     # One call makes the lists for every metric. Unknown users share the list of row -1.
@@ -142,26 +148,50 @@ def evaluate(
         else:
             places = _order_test_items(model, rows, width)[scored]
         judged = _judge(rows, places, scored, relevant, _gains(model, rows, relevant, gain), n)
-        found |= {name: RANKING[name](judged).mean() for name in ranked}
+        found |= {name: (scored, RANKING[name](judged).astype(float)) for name in ranked}
     if explained:
         curve = explainability.measure(
             model, options["graph"], everyone, lists_of(everyone), thetas
         )
-        found |= {name: values[0] for name, values in curve.items()}
+        found |= {name: (everyone, values[0]) for name, values in curve.items()}
     if "coverage" in wanted:
         items = lists_of(everyone)
-        found["coverage"] = np.count_nonzero(np.bincount(items[items >= 0])) / len(data.items)
+        covered = np.count_nonzero(np.bincount(items[items >= 0])) / len(data.items)
+        found["coverage"] = everyone[:1], np.array([covered])
 
-    scores = Scores({name: float(found[name]) for name in METRICS if name in wanted})
+    scores = Scores({name: float(found[name][1].mean()) for name in METRICS if name in wanted})
+    scores.by_user = {name: by_user(*found[name]) for name in scores}
     if ranked or metrics is None:
         tested = int(np.count_nonzero(np.diff(rows.positions.indptr)))
         scores.update(users_scored=len(scored), users_skipped=tested - len(scored))
+        if cold := int(((served < 0) | ~model.ranker.scorer.known_users[served]).sum()):
+            scores["users_fallback"] = cold
     if rows.repeats:
         scores["repeats_skipped"] = rows.repeats
     scores.n, scores.candidates, scores.gain, scores.scale = n, candidates, gain, scale
     scores.graph = graph if isinstance(graph, str) else "the given graph"
     scores.theta, scores.liked = float(theta), None if rows.ratings is None else data.liked
     return scores
+
+
+def on_one_yardstick(graphs: GraphSet, keywords: Mapping[str, Any]) -> Callable[..., Scores]:
+    """`evaluate` under these keywords, for many models of `graphs.data`.
+
+    A graph's name would mean each model's own settings of it. Here it means those of `graphs`.
+    """
+    check_names("keyword of evaluate", keywords, {*_KEYWORDS, *_OPTIONS})
+    chosen = keywords.get("graph", "user_neighbors")
+    graph = functools.cache(lambda: graphs.explaining(chosen))
+
+    def judge(model: Model, test: Any, **more: Any) -> Scores:
+        given = {**keywords, **more}
+        wanted = given.get("metrics") or METRICS
+        if given.get("explainability") or any(name in wanted for name in EXPLAINABILITY):
+            own = model.data is graphs.data
+            given["graph"] = graph() if own else GraphSet(model.data).explaining(chosen)
+        return evaluate(model, test, **given)
+
+    return judge
 
 
 def _wanted(model: Model, rows: HeldOut, relevant: np.ndarray, metrics: Any) -> set[str]:
@@ -186,13 +216,15 @@ def _wanted(model: Model, rows: HeldOut, relevant: np.ndarray, metrics: Any) -> 
     return {*names}
 
 
-def _errors(model: Model, rows: HeldOut, scale: str) -> dict[str, float]:
+def _errors(model: Model, rows: HeldOut, scale: str) -> dict[str, Any]:
     users, items = map(known, (rows.users, rows.items), model.data.shape)
     errors = model.predict_rows(users, items).astype(float) - rows.ratings
     low, high = model.data.scale
     if scale == "unit":
         errors /= high - low or 1
-    return {"rmse": np.sqrt(np.mean(errors**2)), "mae": np.mean(np.abs(errors))}
+    rmse = np.sqrt(np.mean(errors**2))
+    tangent = (rmse + errors**2 / (rmse or 1)) / 2  # of the root: its mean is the RMSE
+    return {"rmse": (rows.users, tangent), "mae": (rows.users, np.abs(errors))}
 
 
 def _gains(model: Model, rows: HeldOut, relevant: np.ndarray, gain: str) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxemf import runtime
+from jaxemf import threads
 from jaxemf.errors import SettingError, check_count
 from jaxemf.graphs import Graph, above
 from jaxemf.graphs.algebra import blocks
@@ -35,7 +35,8 @@ def explainability_curve(
     users = np.flatnonzero(model.data.user_counts)
     n = min(check_count("n", n), len(model.data.items))
     lists = model.top_rows(users, n, graph=graph, **options)[0]
-    return pd.DataFrame({"theta": thetas, **measure(model, graph, users, lists, thetas)})
+    found = measure(model, graph, users, lists, thetas)
+    return pd.DataFrame({"theta": thetas, **{name: found[name].mean(1) for name in found}})
 
 
 def checked_thetas(thetas: Any) -> np.ndarray:
@@ -49,7 +50,7 @@ def checked_thetas(thetas: Any) -> np.ndarray:
 def measure(
     model: Model, graph: Graph, users: np.ndarray, lists: np.ndarray, thetas: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """MEP, MER and xF at each theta, of these users' `lists` (item rows, padded with -1)."""
+    """[thetas, users] tables whose row means are MEP, MER and xF. `lists` are padded with -1."""
     ratings, levels = model.data.matrix, thetas[:, None]
 
     def shares(span: slice) -> np.ndarray:
@@ -59,10 +60,16 @@ def measure(
         hits = (above(in_list, levels[..., None]) & (listed >= 0)).sum(2)
         of_seen = above(cells.at(blocks.row_of(seen), seen.indices), levels)
         sizes = _count_above(cells, thetas) - [blocks.row_sums(seen, each) for each in of_seen]
-        return np.array([(hits / np.maximum(of, 1)).sum(1) for of in ((listed >= 0).sum(1), sizes)])
+        return np.array([hits / np.maximum(of, 1) for of in ((listed >= 0).sum(1), sizes)])
 
-    mep, mer = np.sum(runtime.parallel(shares, graph.spans(users)), 0) / len(users)
-    return {"mep": mep, "mer": mer, "xf": 2 * mep * mer / np.where(mep + mer > 0, mep + mer, 1)}
+    mep, mer = np.concatenate(threads.parallel(shares, graph.spans(users)), axis=2)
+    # xF = 2PR / (P + R) is linear in P and R under these weights, which are also its slopes.
+    p, r = mep.mean(1, keepdims=True), mer.mean(1, keepdims=True)
+    return {
+        "mep": mep,
+        "mer": mer,
+        "xf": 2 * (r**2 * mep + p**2 * mer) / np.where(p + r > 0, p + r, 1) ** 2,
+    }
 
 
 def _count_above(cells: blocks.Cells, thetas: np.ndarray) -> np.ndarray:

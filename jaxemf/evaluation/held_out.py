@@ -67,6 +67,13 @@ def held_out(data: Dataset, test: Any) -> HeldOut:
             f"{example(leaked)}. That leak would flatter it: split first, train on one part and "
             "test on the other. A repeat is no leak only if timestamps show that it came later."
         )
+    tagged = index.get_indexer(data.taggings.events.pairs)
+    if (leaked := (np.bincount(tagged + 1, minlength=len(test) + 1)[1:] > 0) & ~repeats).any():
+        raise DataError(
+            f"the training data have users' tags on {leaked.sum():,} of the test pairs, "
+            f"{example(leaked)}. That leak would flatter the model. Remove those rows from the "
+            "tags table and train again; in Python, train on data.without_tags_on(test)."
+        )
     if repeats.all():
         raise DataError("every test row repeats a training pair, and lists hold only new items.")
 

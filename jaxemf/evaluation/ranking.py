@@ -46,9 +46,9 @@ def recall(lists: Lists) -> np.ndarray:
 
 
 def average_precision(lists: Lists) -> np.ndarray:
-    """The sum of the precision at each hit, over min(n, relevant items)."""
+    """The sum of the precision at each hit, over the relevant items: trec_eval's map_cut."""
     at_hits = lists.hits * lists.hits.cumsum(1) / lists.places
-    return at_hits.sum(1) / np.minimum(lists.relevant, lists.n)
+    return at_hits.sum(1) / lists.relevant
 
 
 def hit_rate(lists: Lists) -> np.ndarray:

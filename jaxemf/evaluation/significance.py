@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from jaxemf.errors import DataError, SettingError, check_count, check_names
-from jaxemf.evaluation.evaluate import LOWER_IS_BETTER, METRICS
+from jaxemf.evaluation.evaluate import COUNTS, LOWER_IS_BETTER, METRICS
+from jaxemf.evaluation.uncertainty import Estimate, estimate
 from jaxemf.text import plain
 
 Alternative = Literal["two-sided", "better", "worse"]
@@ -30,6 +31,9 @@ class Comparison:
 
     Args:
         runs: a row per run: "model", "seed" or "fold" or both, and a column per metric.
+            Runs on the same data are not independent, so say how they share it. If each redrew the
+            split, add a column "test_fraction"; folds imply it. If all have one test set, add a
+            column "by_user" with each run's `scores.by_user`. `compare` does both.
         confidence: the level of every interval.
 
     Attributes:
@@ -40,8 +44,10 @@ class Comparison:
         if not isinstance(confidence, float | np.floating) or not 0 < confidence < 1:
             raise SettingError(f"confidence must lie between 0 and 1, as 0.95, not {confidence!r}.")
         self.runs, self.confidence = pd.DataFrame(runs), float(confidence)
+        self.runs = self.runs.reset_index(drop=True)
+        self._by_user = self.runs.pop("by_user") if "by_user" in self.runs else None
         self._keys = [key for key in _KEYS if key in self.runs]
-        aside = [*self._keys, "users_scored", "users_skipped", "repeats_skipped"]
+        aside = [*self._keys, *COUNTS, "test_fraction"]
         self.metrics = [name for name in self.runs.select_dtypes("number") if name not in aside]
         if "model" not in self.runs or len(self._keys) < 2 or not self.metrics or self.runs.empty:
             raise DataError(
@@ -53,19 +59,27 @@ class Comparison:
                 f"runs has {again.to_dict('records')[0]} more than once, so it cannot be paired. "
                 "Give each run of a model its own seed or fold."
             )
+        folds = self.runs["fold"].nunique() if "fold" in self.runs else 1
+        self._test_fraction = float(np.mean(self.runs.get("test_fraction", (folds > 1) / folds)))
+        if not 0 <= self._test_fraction < 1:
+            raise DataError(
+                f"test_fraction must be below 1, such as 0.1, not {self._test_fraction}."
+            )
 
     @property
     def table(self) -> pd.DataFrame:
         """A row per model: "runs" and, for each metric m, its mean m, m_low and m_high.
 
-        The interval is Student's t for the mean; one run has none.
+        The interval is Student's t, over the runs and the data that they share.
         """
-        groups = self.runs.groupby("model", sort=False)
-        columns = {"runs": groups.size()}
+        columns = {"runs": self.runs.groupby("model", sort=False).size()}
         for name in self.metrics:
-            mean = groups[name].mean()
-            margin = self._margin(groups[name].sem(), groups[name].count())
-            columns |= {name: mean, f"{name}_low": mean - margin, f"{name}_high": mean + margin}
+            found = self._estimates(name)
+            columns |= {
+                name: found["mean"],
+                f"{name}_low": found["low"],
+                f"{name}_high": found["high"],
+            }
         return pd.DataFrame(columns)
 
     def tests(
@@ -75,7 +89,7 @@ class Comparison:
 
         "difference" is model − baseline over the "pairs" of runs that both have, and "low" to
         "high" is its two-sided interval. "p_holm" corrects "p_value" for the number of models
-        tested on that metric. A difference that never varies cannot be tested, and has no p.
+        tested on that metric. A difference that varies with neither runs nor users has no p.
 
         Args:
             alternative: "two-sided", or the one-tailed claim that a model is "better" or "worse".
@@ -89,16 +103,13 @@ class Comparison:
         check_names("alternative", [alternative], ("two-sided", "better", "worse"))
         parts = []
         for name in self._chosen(metrics):
-            wide = self.runs.pivot(index=self._keys[1:], columns="model", values=name)[models]
-            gaps = wide.drop(columns=[baseline]).sub(wide[baseline], axis=0)
-            mean, error, pairs = gaps.mean(), gaps.sem(), gaps.count()
-            t = mean / error.where(error > 1e-12 * mean.abs())
+            found = self._estimates(name, baseline)
+            t = found["mean"] / found["error"].where(found["error"] > 1e-12 * found["mean"].abs())
             t = -t if name in LOWER_IS_BETTER else t
             tail = {"two-sided": t.abs(), "better": t, "worse": -t}[alternative]
-            p = stats.t.sf(tail, pairs - 1) * (2 if alternative == "two-sided" else 1)
-            margin = self._margin(error, pairs)
-            interval = {"difference": mean, "low": mean - margin, "high": mean + margin}
-            verdict = {"p_value": p, "p_holm": _holm(p), "pairs": pairs}
+            p = stats.t.sf(tail, found["freedom"]) * (2 if alternative == "two-sided" else 1)
+            interval = {"difference": found["mean"], "low": found["low"], "high": found["high"]}
+            verdict = {"p_value": p, "p_holm": _holm(p), "pairs": found["runs"].astype(int)}
             parts.append(pd.DataFrame({"metric": name, **interval, **verdict}).reset_index())
         return pd.concat(parts, ignore_index=True)
 
@@ -111,7 +122,8 @@ class Comparison:
     ) -> str:
         """Means ± half their intervals, with the best in bold.
 
-        With a `baseline`, † marks a `p_holm` below 1 − confidence; see `tests`.
+        With a `baseline`, † marks a `p_holm` below 1 − confidence (see `tests`), unless the
+        difference is too small to show in `digits`.
         """
 
         def escape(text: str) -> str:
@@ -144,10 +156,30 @@ class Comparison:
     def _repr_markdown_(self) -> str:
         return self.to_markdown()
 
-    def _margin(self, error: pd.Series, count: pd.Series) -> pd.Series:
+    def _estimates(self, name: str, baseline: Any = None) -> pd.DataFrame:
+        """A row per model: the `Estimate` of a metric, less any `baseline`'s, and its interval."""
         from scipy import stats
 
-        return error * stats.t.ppf((1 + self.confidence) / 2, count - 1)
+        models, values = self.runs["model"].unique(), self.runs[name].to_numpy(float)
+        finished = self.runs.assign(row=self.runs.index)[~np.isnan(values)]
+        rows = finished.pivot(index=self._keys[1:], columns="model", values="row")
+        rows, found = rows.reindex(columns=models), {}
+        for model in (model for model in models if model != baseline):
+            # A row of run numbers for the model, and one for the baseline.
+            sides = rows[[model] + [baseline] * (baseline is not None)].dropna().to_numpy(int).T
+            signs, parts = np.array([1, -1])[: len(sides)], None
+            if self._by_user is not None and sides.size:
+                each = [
+                    run.get(name) if isinstance(run, Mapping) else None
+                    for run in self._by_user[sides.ravel()]
+                ]
+                if all(part is not None for part in each):
+                    parts = np.tensordot(signs, np.reshape(np.array(each), (*sides.shape, -1)), 1)
+            found[model] = estimate(signs @ values[sides], self._test_fraction, parts)
+        index = pd.Index(list(found), name="model", tupleize_cols=False)
+        table = pd.DataFrame(list(found.values()), index, Estimate._fields, float)
+        margin = table["error"] * stats.t.ppf((1 + self.confidence) / 2, table["freedom"])
+        return table.assign(low=table["mean"] - margin, high=table["mean"] + margin)
 
     def _chosen(self, metrics: Metrics) -> list[str]:
         names = [metrics] if isinstance(metrics, str) else list(metrics or self.metrics)
@@ -169,7 +201,9 @@ class Comparison:
         digits = check_count("digits", digits, 0)
         if baseline is not None:
             tests = self.tests(baseline, alternative, names)
-            passed = tests[tests["p_holm"] < 1 - self.confidence]
+            passed = tests[
+                (tests["p_holm"] < 1 - self.confidence) & (tests["difference"].round(digits) != 0)
+            ]
             marked = set(zip(passed["model"], passed["metric"], strict=True))
 
         def cell(model: Any, name: str) -> str:

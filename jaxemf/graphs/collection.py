@@ -44,9 +44,6 @@ class _Once:
                 self.values[key] = compute()
             return self.values[key]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Once, ()  # locks cannot be copied, and a cache need not be
-
 
 class GraphSet:
     """The graphs of `data` by name, each built once, when first asked for. Safe across threads.
@@ -97,6 +94,25 @@ class GraphSet:
         other._graphs, other._states = self._graphs, self._states
         return other
 
+    def of_users(self, data: Dataset, rows: np.ndarray) -> GraphSet:
+        """The same choices for `data`, which has only these of the users."""
+        choices: dict[str, Any] = {}
+        for name in self.choices:
+            choices[name], own = self._describe(name)
+            if own:
+                kept = [rows if axis == "users" else slice(None) for axis in own.axes]
+                choices[name] = Stored(own.sparse()[kept[0]][:, kept[1]], own.axes)
+                choices[name].is_sparse = own.is_sparse
+        other = GraphSet(data, choices)
+        return other._knowing(self._costly()) if len(rows) == len(self.data.users) else other
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy builds its graphs again, from what was costly to find."""
+        return GraphSet, (self.data, self.choices), self._costly()
+
+    def __setstate__(self, states: Mapping[str, State]) -> None:
+        self._knowing(states)
+
     @property
     def settings(self) -> dict[str, dict[str, Any]]:
         """The choices as JSON values. A graph of the user's own is marked as "stored"."""
@@ -104,14 +120,11 @@ class GraphSet:
 
     def export(self) -> dict[str, np.ndarray]:
         """What is costly to rebuild, as flat arrays: neighbor lists, tag relevance, own graphs."""
-        states: dict[str, Mapping[str, np.ndarray]] = dict(self._restored)
+        states = self._costly()
         for name in self.choices:
             if own := self._describe(name)[1]:
                 cells = own.sparse()
                 states[digest(name)] = {part: getattr(cells, part) for part in _CSR}
-        for graph in list(self._named.values()):
-            if not building.other_source(graph, self.data):
-                states.update(graph.states)
         return {
             f"{label}.{part}": array
             for label in sorted(states)
@@ -131,10 +144,19 @@ class GraphSet:
         for name, choice in settings.items():
             if "stored" in choice:
                 choices[name] = _read_stored(name, choice, states.pop(digest(name), {}))
-        restored = cls(data, choices)
-        restored._restored = states
-        restored._states.values.update(states)
-        return restored
+        return cls(data, choices)._knowing(states)
+
+    def _costly(self) -> dict[str, Any]:
+        states: dict[str, Any] = dict(self._restored)
+        for graph in list(self._named.values()):
+            if not building.other_source(graph, self.data):
+                states.update(graph.states)
+        return states
+
+    def _knowing(self, states: Mapping[str, State]) -> GraphSet:
+        self._restored = states
+        self._states.values.update(states)
+        return self
 
     def _describe(self, name: str) -> tuple[dict[str, Any], Graph | None]:
         """A choice's JSON form, and its graph if that form is not enough to build it again."""

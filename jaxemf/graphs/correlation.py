@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from jaxemf import runtime
+from jaxemf import threads
 from jaxemf.data.dataset import Taggings
 from jaxemf.graphs.algebra import blocks
 
@@ -44,7 +44,7 @@ def correlate_with_preference(
         values[part.data] = _pearson(ratings, x * chosen, y * chosen, chosen)
 
     triples = blocks.row_sums(by_tag, blocks.lengths(raters)[by_tag.indices])
-    runtime.parallel(step, blocks.spans(triples, TRIPLES_PER_STEP))
+    threads.parallel(step, blocks.spans(triples, TRIPLES_PER_STEP))
     return values
 
 

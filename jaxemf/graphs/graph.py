@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from jaxemf import limits, runtime
+from jaxemf import limits, machine, threads
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import DataError, SettingError
 from jaxemf.graphs.algebra import blocks
@@ -86,7 +86,7 @@ class Graph:
         def fill(span: slice) -> None:
             values[span] = blocks.densify(self.block(wanted[span]))
 
-        runtime.parallel(fill, self.spans(wanted))
+        threads.parallel(fill, self.spans(wanted))
         return values
 
     def dense(self) -> np.ndarray:
@@ -138,8 +138,8 @@ class Graph:
         """`work(rows, block)` for each block of the graph, in order, a few at a time."""
         rows = np.arange(self.shape[0])
         runs = [rows[span] for span in self.spans(rows)]
-        for batch in blocks.slices(len(runs), 8 * runtime.core_count()):
-            yield from runtime.parallel(lambda run: work(run, self.block(run)), runs[batch])
+        for batch in blocks.slices(len(runs), 8 * machine.core_count()):
+            yield from threads.parallel(lambda run: work(run, self.block(run)), runs[batch])
 
     def __repr__(self) -> str:
         name = self.recipe["builder"] if self.recipe else "graph"
@@ -213,7 +213,7 @@ def by_row(
         )
         values[pairs] = answer(distinct[span], local, cols[pairs])
 
-    runtime.parallel(fill, cut(distinct))
+    threads.parallel(fill, cut(distinct))
     return values
 
 

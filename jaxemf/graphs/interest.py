@@ -13,6 +13,8 @@ from jaxemf.graphs.algebra import blocks
 from jaxemf.graphs.building import check_amount
 from jaxemf.graphs.graph import Stored, read_histories
 
+_DISLIKE = -0.1  # beside 1 for the mean rating
+
 
 class Weighting(NamedTuple):
     """The rule from a person's ratings to their interest, with its constants from training."""
@@ -23,12 +25,26 @@ class Weighting(NamedTuple):
     usual_length: float
     user_damping: float
     item_weights: np.ndarray
+    disliked: float | None = None  # ratings below this are dislikes
 
     def __call__(self, histories: sp.csr_array) -> sp.csr_array:
         values = np.log1p(histories.data) if self.logarithmic else histories.data
+        return self._damped(histories, np.maximum(1 + self.slope * (values - self.center), 0))
+
+    def signed(self, histories: sp.csr_array) -> sp.csr_array:
+        """The interest that a person's scores are made from, in which a dislike counts against.
+
+        Having tried two items still says that they are alike, so the graph keeps it above zero.
+        """
+        interest = self(histories)
+        if self.disliked is not None:
+            against = self._damped(histories, np.full(histories.nnz, _DISLIKE)).data
+            np.copyto(interest.data, against, where=histories.data < np.float32(self.disliked))
+        return interest
+
+    def _damped(self, histories: sp.csr_array, strength: np.ndarray) -> sp.csr_array:
         lengths = blocks.lengths(histories)
         user_weights = (np.maximum(lengths, 1) / self.usual_length) ** -self.user_damping
-        strength = np.maximum(1 + self.slope * (values - self.center), 0)
         strength *= np.repeat(user_weights, lengths) * self.item_weights[histories.indices]
         return blocks.refill(histories, strength.astype(np.float32))
 
@@ -66,6 +82,7 @@ def interest(
         usual_length=float(data.user_counts[data.user_rows].mean()),
         user_damping=user_damping,
         item_weights=relative_popularity(data) ** -item_damping,
+        disliked=None if logarithmic else min(data.liked, sum(data.scale) / 2),
     )
     return Interest(data, weighting, data.matrix)
 

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from jaxemf import limits, runtime
+from jaxemf import limits, runtime, threads
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import check_count
 from jaxemf.graphs.algebra import blocks
@@ -140,7 +140,7 @@ class Neighborhood(Product):
             return np.asarray(count_marked(*tables, *pairs))[: span.stop - span.start]
 
         return self._finish(
-            np.concatenate(runtime.parallel(count, blocks.slices(len(owners), step)))
+            np.concatenate(threads.parallel(count, blocks.slices(len(owners), step)))
         )
 
 

@@ -92,11 +92,13 @@ class Formula:
         transform: maps user rows, given the graphs, to the vectors that meet the item rows.
             It must be linear and treat each row alone.
         frozen: the fields of `Params` that solvers leave as they are.
+        seal: what a user's functions computed when this was made; see `identity.sealed`.
     """
 
     terms: tuple[Term, ...]
     transform: Callable[[Any, Mapping[str, Any]], Any] | None = None
     frozen: tuple[str, ...] = ()
+    seal: Any = None
 
     @property
     def pair_terms(self) -> tuple[Term, ...]:

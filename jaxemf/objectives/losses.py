@@ -34,8 +34,9 @@ def named(name: str) -> Objective:
     return BUILTIN[name]
 
 
-def _publish(name: str, objective: Objective, doc: str) -> Objective:
+def _publish(name: str, objective: Objective, doc: str | None) -> Objective:
     BUILTIN[name] = objective.replace(name=name, doc=doc)
+    vars(BUILTIN[name]).update(__module__=__name__, __qualname__=name)  # for pickle
     return BUILTIN[name]
 
 
@@ -146,5 +147,5 @@ tag_transfer = _publish(
 )
 
 # The two parts of `fit`.
-ranking = BUILTIN["ranking"] = tuned.ranking
-rating = BUILTIN["rating"] = tuned.rating
+ranking = _publish("ranking", tuned.ranking, tuned.ranking.doc)
+rating = _publish("rating", tuned.rating, tuned.rating.doc)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import pickle
 import types
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 from jaxemf.errors import DataError, SettingError, check_names
 from jaxemf.objectives.arrays import Arrays, Hyper, Params
 from jaxemf.objectives.formula import Formula, Term
+from jaxemf.objectives.identity import Seal
 
 DEFAULT_BIAS_RIDGE = 10.0
 Loss = Callable[[Params, Arrays, Hyper], jax.Array]
@@ -56,6 +58,7 @@ class Objective:
     earlier: tuple[Objective, ...] = ()
     plain: bool = False  # wraps a plain function, whose hyperparameters are unknown
     doc: str | None = None
+    seal: Seal | None = None  # on a model's loss: what the user's code computed in training
 
     def __post_init__(self) -> None:
         check_names("table to freeze", self.frozen, (f.name for f in dataclasses.fields(Params)))
@@ -79,6 +82,18 @@ class Objective:
     def __repr__(self) -> str:
         weights = ", ".join(f"{name}={value:g}" for name, value in self.hyperparameters.items())
         return f"<Objective {self.name}: {' + '.join(t.name for t in self.terms)}; {weights}>"
+
+    def __reduce__(self) -> Any:
+        """A published loss by its name. Any other by value, since its terms are closures."""
+        if "__qualname__" in vars(self):
+            return vars(self)["__qualname__"]
+        import cloudpickle
+
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return _unpickled, (cloudpickle.dumps(fields | {"defaults": dict(self.defaults)}),)
+
+    def __deepcopy__(self, memo: Any) -> Objective:
+        return self  # it cannot change
 
     def __add__(self, other: Loss) -> Objective:
         other = as_objective(other)
@@ -183,6 +198,10 @@ class Objective:
                 f"them for this loss, or pass graphs={{{min(missing)!r}: {{}}}}."
             )
         return own.replace(cells={})
+
+
+def _unpickled(fields: bytes) -> Objective:
+    return Objective(**pickle.loads(fields))
 
 
 def check_shapes(params: Params, arrays: Arrays) -> None:

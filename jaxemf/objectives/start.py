@@ -12,6 +12,7 @@ from jaxemf.errors import LimitError, SettingError, check_count
 from jaxemf.limits import MAX_RANK
 from jaxemf.objectives.arrays import Arrays, Params
 from jaxemf.objectives.formula import Formula
+from jaxemf.objectives.identity import is_shipped
 from jaxemf.objectives.objective import Loss, Objective, as_objective, check_shapes
 from jaxemf.runtime import kernel
 
@@ -138,4 +139,5 @@ def initialize(
     first = objective.stages[0]
     summary = summarize(first, arrays).replace(graphs=arrays.graphs if starts else {})
     seed = seed % 2**31 if isinstance(seed, int) else seed
-    return _start(first.formula, starts, width, summary, width if rank is None else rank, seed)
+    start = _start if is_shipped(*starts) else _start.pure  # a compiled one would miss an edit
+    return start(first.formula, starts, width, summary, width if rank is None else rank, seed)

@@ -14,11 +14,14 @@ import jax
 import numpy as np
 import scipy.sparse as sp
 
+from jaxemf import runtime
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import SettingError
 from jaxemf.graphs import GraphSet
 from jaxemf.objectives import losses
 from jaxemf.objectives.arrays import Arrays, Params
+from jaxemf.objectives.formula import Formula
+from jaxemf.objectives.identity import sealed
 from jaxemf.objectives.objective import Objective, as_objective
 from jaxemf.serving.scorers.build import factors
 from jaxemf.serving.scorers.scorer import Scorer
@@ -44,11 +47,14 @@ def fold_in(
     trained: Trained, data: Dataset, graphs: GraphSet, histories: sp.csr_array, exclude: Any
 ) -> Scorer:
     """A scorer whose users are the rows of `histories`, which holds raw ratings."""
+    runtime.require_jax()
     objective, params = _objective(trained), trained.params
     terms = tuple(term for term in objective.terms if term.per_pair or not term.graphs)
     frozen = ("items", "item_bias", "extras")
     formula = dataclasses.replace(objective.formula, terms=terms, frozen=frozen)
-    formula = formula.with_biases(params.user_bias is not None)
+    formula = formula.with_biases(biased := params.user_bias is not None)
+    if objective.seal:
+        objective.seal.require_unbroken(objective.formula.with_biases(biased), objective.name)
 
     counts = np.diff(histories.indptr)
     users, items = np.repeat(np.arange(len(counts)), counts), histories.indices
@@ -74,7 +80,7 @@ def fold_in(
     batch = np.cumsum(counts) * params.users.shape[1] // _GATHERED
     bounds = np.flatnonzero(np.diff(batch, prepend=-1, append=-1)).tolist()
     solved = [
-        _solve(_Untiled(formula), params, *_padded(everyone, per_rating, first, last), cell)
+        _solve(formula, params, *_padded(everyone, per_rating, first, last), cell)
         for first, last in itertools.pairwise(bounds)
     ]
     rows = jax.tree.map(lambda *parts: np.concatenate(parts), *solved)
@@ -124,12 +130,13 @@ def _roomy(size: int, least: int) -> int:
 
 
 def _solve(
-    solver: _Untiled, trained: Params, arrays: Arrays, people: int, cell: Cell
+    formula: Formula, trained: Params, arrays: Arrays, people: int, cell: Cell
 ) -> dict[str, Any]:
     own = {"users": trained.users, "user_bias": trained.user_bias}
     rows = len(arrays.user_counts)
     typical = jax.tree.map(lambda table: np.repeat(table.mean(0)[None], rows, axis=0), own)
     plan, start = jax.device_put((Plan(arrays, arrays, None), trained.replace(**typical)))
+    solver = _Untiled(sealed(formula, start, arrays, cell.hyper))
     state = solver.init(plan, start, cell)
     for _ in range(_SWEEPS):
         state, _ = solver.step(plan, state, cell, 1.0)

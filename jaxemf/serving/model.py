@@ -63,6 +63,10 @@ class Model:
         sizes = f"{len(self.data):,} {self.data.feedback}, {users:,} users, {items:,} items"
         return f"Model({parts}; {sizes})"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy leaves out what serving has cached."""
+        return Model, (self.data, self.ranker, self.rater, self.graphs, self.report)
+
     @property
     def params(self) -> Params:
         """The ranker's parameters."""
@@ -195,7 +199,8 @@ class Model:
         """The items most like this one: position, item, score[, title][, explanation].
 
         The score is the cosine of the ranker's item factors. Where it has none, it is that of the
-        items' ratings or, for an item that nobody rated, of their tags and features.
+        items' ratings, or of who chose them; for an item that nobody rated, of their tags and
+        features.
         """
         row = int(_one_row(self.data.items, item, "item")[0])
         rows, scores = self._likeness.nearest(row, check_count("n", n), self._allowed(allow, deny))
@@ -206,6 +211,8 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file for `jaxemf.load`, atomically. It holds the training ratings.
+
+        Only a model is overwritten. People whose ratings were all taken out are not saved.
 
         Under `jax.distributed`, only process 0 writes.
         """

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
-from jaxemf.graphs.algebra.blocks import nonzero, unit_rows
+from jaxemf.graphs.algebra.blocks import nonzero, pattern, unit_rows
 from jaxemf.serving.scorers.scorer import Factors, Scorer
 
 
@@ -37,7 +37,11 @@ class Likeness:
 
     @cached_property
     def _raters(self) -> sp.csr_array:
-        return unit_rows(nonzero(self.data.matrix.T))
+        data, table = self.data, self.data.matrix
+        if data.feedback == "counts":
+            # Quantities would let bulk orders decide, and whoever buys everything says little.
+            table = sp.diags_array(np.maximum(data.user_counts, 1) ** -0.25) @ pattern(table)
+        return unit_rows(nonzero(table.T))
 
     @cached_property
     def _descriptions(self) -> sp.csr_array:

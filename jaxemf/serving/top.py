@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,9 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 from jax.sharding import Mesh, PartitionSpec
-from threadpoolctl import ThreadpoolController
 
-from jaxemf import limits, runtime
+from jaxemf import limits, runtime, threads
 from jaxemf.graphs.algebra import blocks
 from jaxemf.graphs.algebra.strongest import bar
 from jaxemf.serving.scorers.scorer import Scorer
@@ -24,7 +21,6 @@ from jaxemf.serving.scorers.scorer import Scorer
 _SPREAD = 50  # the dial's unit is the gap between a user's best score and the one at this place
 _HOST_CELLS = 2**24  # NumPy is done with this many scores before a kernel would have compiled
 _CPU_CELLS, _DEVICE_CELLS = 2**20, 2**28  # scores in a block
-_limiting, _libraries = threading.Lock(), functools.cache(ThreadpoolController)
 
 Rows = Callable[[np.ndarray], np.ndarray]
 Found = tuple[np.ndarray, np.ndarray]
@@ -109,7 +105,9 @@ def _search(
     """`top`, by scoring every item of `scorer`."""
     (items, scores), width = empty_lists(len(users), n), len(candidates.allowed)
     n, on_cpu = min(n, width), runtime.on_cpu()
-    on_host = mesh is None and (on_cpu or len(users) * width <= _HOST_CELLS)
+    on_host = mesh is None and (
+        on_cpu or len(users) * width <= _HOST_CELLS or not runtime.can_compute()
+    )
     cells = _CPU_CELLS if on_host or on_cpu else _DEVICE_CELLS
     # Every block reads the whole item table, so a wide catalog gets larger blocks.
     height = max(1, min(max(cells, 64 * width), 16 * cells) // width)
@@ -122,8 +120,8 @@ def _search(
         items[span, :n], scores[span, :n] = found
 
     if on_host:
-        with _one_blas_thread(len(users) > height):
-            runtime.parallel(on_cores, blocks.slices(len(users), height))
+        with threads.one_blas_thread() if len(users) > height else contextlib.nullcontext():
+            threads.parallel(on_cores, blocks.slices(len(users), height))
         return items, scores
     height = blocks.round_up(height, 1 if mesh is None else mesh.size)
     table = runtime.place(scorer.table, mesh)
@@ -135,16 +133,6 @@ def _search(
         found = top_block(*block, table, candidates.weight, n=n, mesh=mesh)
         items[span, :n], scores[span, :n] = (np.asarray(side)[: len(users[span])] for side in found)
     return items, scores
-
-
-@contextlib.contextmanager
-def _one_blas_thread(wanted: bool) -> Iterator[None]:
-    """Keep BLAS from spinning against our threads. Of requests at once, the first sees to it."""
-    with contextlib.ExitStack() as stack:
-        if wanted and _limiting.acquire(blocking=False):
-            stack.callback(_limiting.release)
-            stack.enter_context(_libraries().limit(limits=1, user_api="blas"))
-        yield
 
 
 @runtime.kernel(static_argnames=("n", "mesh"))

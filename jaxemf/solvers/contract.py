@@ -12,6 +12,7 @@ from jax.sharding import Mesh
 from jaxemf import runtime
 from jaxemf.objectives.arrays import Arrays, Hyper, Params
 from jaxemf.objectives.formula import Formula
+from jaxemf.objectives.identity import sealed
 from jaxemf.objectives.start import mask_rank, noise
 from jaxemf.solvers.derivatives import sample
 
@@ -51,11 +52,13 @@ class Solver(abc.ABC):
     Attributes:
         mesh: devices over which to shard the ratings.
         threads: the shares of one step, which run at once. Only 1 can be traced.
+        seal: the fingerprint of any code of the user's that it runs, beside the loss.
     """
 
     formula: Formula
     mesh: Mesh | None = None
     threads: int = 1
+    seal: str = ""
     name: ClassVar[str]
     epochs: ClassVar[int]  # by default
     decays: ClassVar[bool] = False  # whether its steps shrink with `remaining`
@@ -64,6 +67,10 @@ class Solver(abc.ABC):
         """This solver, set to use a mesh, or else the cores of a CPU."""
         threads = self.threads_for(arrays) if mesh is None and runtime.on_cpu() else 1
         return dataclasses.replace(self, mesh=mesh, threads=threads)
+
+    def sealed(self, params: Params, arrays: Arrays, hyper: Hyper) -> Solver:
+        """This solver, compiled again if the user's code now computes something else."""
+        return dataclasses.replace(self, formula=sealed(self.formula, params, arrays, hyper))
 
     def threads_for(self, arrays: Arrays) -> int:
         """Into how many shares to cut a step on these data."""

@@ -8,10 +8,11 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxemf.objectives.arrays import Params
+from jaxemf.objectives.arrays import Arrays, Hyper, Params
+from jaxemf.objectives.identity import fingerprint
 from jaxemf.objectives.start import reach
 from jaxemf.runtime import kernel
-from jaxemf.solvers.contract import Cell, Plan
+from jaxemf.solvers.contract import Cell, Plan, Solver
 from jaxemf.solvers.derivatives import divide
 from jaxemf.solvers.full_batch import FullBatch
 
@@ -33,6 +34,19 @@ class Optax(FullBatch):
     def transformation(self) -> Any:
         """The optax optimizer."""
         return self.optimizer
+
+    def sealed(self, params: Params, arrays: Arrays, hyper: Hyper) -> Solver:
+        solver = super().sealed(params, arrays, hyper)
+        if self.optimizer is None:
+            return solver
+        import optax
+
+        def update(at: Params) -> Any:
+            optimizer = optax.with_extra_args_support(self.optimizer)
+            extra = {"value": optax.tree.norm(at), "grad": at, "value_fn": optax.tree.norm}
+            return optimizer.update(at, optimizer.init(at), at, **extra)
+
+        return dataclasses.replace(solver, seal=fingerprint(update, params))
 
     def default_rate(self, plan: Plan, params: Params, cell: Cell) -> Any:
         """What scales the updates when no `learning_rate` is given."""

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 import scipy.sparse as sp
 
-from jaxemf import runtime
+from jaxemf import runtime, threads
 from jaxemf.errors import LimitError
 from jaxemf.limits import MAX_PAIRS
 from jaxemf.objectives.arrays import Arrays
@@ -144,5 +144,5 @@ def _sort(
         by_run = cells.tocsr().tocsc()
         return by_run.data, np.diff(by_run.indptr)
 
-    orders, lengths = zip(*runtime.parallel(sort, range(blocks)), strict=True)
+    orders, lengths = zip(*threads.parallel(sort, range(blocks)), strict=True)
     return np.concatenate(orders), np.concatenate([[0], *lengths]).cumsum(dtype=np.int32)

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxemf import runtime
+from jaxemf import runtime, threads
 from jaxemf.objectives.arrays import Arrays, Params
 from jaxemf.runtime import kernel
 from jaxemf.solvers import conjugate
@@ -71,7 +71,7 @@ class Newton(FullBatch):
             return jax.block_until_ready(_measure(solver, names, own, params, cell, direction))
 
         terms = [self.formula.table_terms, *[self.formula.pair_terms] * self.threads]
-        return _total(runtime.parallel(share, terms, [None, *plan.tiles]))
+        return _total(threads.parallel(share, terms, [None, *plan.tiles]))
 
 
 # Inlined, or on JAX 0.10 the line search would hold, and so upload, columns that it never reads.

@@ -32,6 +32,19 @@ class Stage(NamedTuple):
     hyper: dict[str, Any]
     learning_rate: Any
 
+    def sealed(self, params: Params, arrays: Arrays) -> Stage:
+        """This stage, bound to what the user's code computes now. It reads only shapes."""
+        own = self.objective.own_arrays(arrays)
+        return self._replace(solver=self.solver.sealed(params, own, self.hyper))
+
+    @property
+    def identity(self) -> Any:
+        """What a sealed stage does, as JSON values that are the same in every process."""
+        formula = self.solver.formula
+        code = formula.seal and formula.seal.digest, self.solver.seal
+        terms = [(term.name, term.weights, term.separable) for term in formula.terms]
+        return self.objective.pairs, terms, formula.frozen, self.solver.name, code, *self[2:]
+
     def cell(self, rank: Any) -> Cell:
         """The numbers that its solver is given."""
         return Cell(self.hyper, rank, self.learning_rate, 1 / max(self.epochs, 1))
@@ -134,5 +147,5 @@ def optimize(
         cell = stage.cell(params.users.shape[1] if rank is None else rank)
         remaining = 1 - jnp.arange(stage.epochs) * cell.pace
         summary = summarize(stage.objective, arrays) if index else None
-        params = _run(stage.solver, summary, own, params, cell, remaining)
+        params = _run(stage.sealed(params, arrays).solver, summary, own, params, cell, remaining)
     return params

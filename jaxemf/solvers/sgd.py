@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxemf import runtime
+from jaxemf import machine, runtime, threads
 from jaxemf.objectives.arrays import Arrays, Params
 from jaxemf.objectives.start import reach
 from jaxemf.runtime import kernel
@@ -74,7 +74,7 @@ class SGD(Solver):
     decays: ClassVar[bool] = True
 
     def threads_for(self, arrays: Arrays) -> int:
-        return min(len(arrays.layout.starts), 2 ** (runtime.core_count().bit_length() - 1))
+        return min(len(arrays.layout.starts), 2 ** (machine.core_count().bit_length() - 1))
 
     def plan(self, arrays: Arrays) -> Plan:
         graphs, turns = self.formula.pair_graphs, range(self.threads)
@@ -85,7 +85,7 @@ class SGD(Solver):
         arranged = (
             ring.shard_tiles(arrays, graphs, self.mesh)
             if self.mesh
-            else runtime.parallel(arrange, turns)
+            else threads.parallel(arrange, turns)
         )
         sizes = arrays.layout.sizes
         # An accelerator would have to ask the host about each tile.
@@ -115,7 +115,7 @@ class SGD(Solver):
                 return loss if self.threads == 1 else float(loss)
 
             groups = range(self.threads)
-            losses = [runtime.parallel(work, groups, [turn] * self.threads) for turn in groups]
+            losses = [threads.parallel(work, groups, [turn] * self.threads) for turn in groups]
             state = state._replace(groups=tuple(zip(owners, others, strict=True)))
             loss = sum(part for turn in losses for part in turn) if groups[1:] else losses[0][0]
         if self.formula.table_terms:

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
-from threadpoolctl import threadpool_limits
 
 from jaxemf.errors import SettingError
 from jaxemf.graphs.algebra.spectrum import Spectrum, multiply, spectrum
@@ -18,6 +17,7 @@ from jaxemf.objectives.formula import EXACT
 from jaxemf.runtime import kernel
 from jaxemf.solvers.contract import Cell, Plan, Solver
 from jaxemf.solvers.derivatives import sample, slopes
+from jaxemf.threads import one_blas_thread
 
 PASSES = 4  # of the subspace iteration, in an epoch
 
@@ -52,7 +52,7 @@ class Spectral(Solver):
         arrays, shape = plan.arrays, (len(state.users), len(state.items))
         matrix = sp.csr_array((cells, (arrays.users, arrays.items)), shape)
         guess = None if remaining == 1 else (state.users, state.items)  # a start has one direction
-        with threadpool_limits(1, "blas"):  # its waiting threads would starve the sparse products
+        with one_blas_thread():
             found = spectrum(matrix, cell.rank, PASSES, guess=guess)
             params, least = shrink(matrix, found, float(ridge))
         spare = (0, 0), (0, cell.rank - params.users.shape[1])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,19 +10,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxemf.evaluation.evaluate import LOWER_IS_BETTER, METRICS, evaluate
+from jaxemf.evaluation.evaluate import LOWER_IS_BETTER, METRICS
 from jaxemf.objectives.arrays import Params
 from jaxemf.serving.model import Model
+from jaxemf.stderr import progress_bar, stream
 from jaxemf.training.checkpoint import Checkpoint
-from jaxemf.training.job import progress_bar
 from jaxemf.training.trials import Runner, Trial
 
 
 class Board:
     """The scores so far, by rung, split and cell. None stands for a run that diverged."""
 
-    def __init__(self, trials: list[list[Trial]], tests: list[Any], select: str, metrics: Any):
-        self.trials, self.tests, self.select = trials, tests, select
+    def __init__(
+        self,
+        trials: list[list[Trial]],
+        tests: list[Any],
+        judges: list[Any],
+        select: str,
+        metrics: Any,
+    ):
+        self.trials, self.tests, self.judges, self.select = trials, tests, judges, select
         self.metrics = [name for name in METRICS if name in metrics]
         self.places = {t: (f, c) for f, fold in enumerate(trials) for c, t in enumerate(fold)}
         self.scores: dict[tuple[float, int, int], dict[str, float] | None] = {}
@@ -53,7 +59,7 @@ class Board:
                     if share < 1:
                         alive = self._halve(alive, share)
         except KeyboardInterrupt:
-            print("The sweep was interrupted. Its finished cells are kept.", file=sys.stderr)
+            stream.write("The sweep was interrupted. Its finished cells are kept.\n")
             return True
         return False
 
@@ -69,7 +75,7 @@ class Board:
         (fold, cell), model, scores = self.places[trial], trial.model(params), None
         if model is not None:
             names = self.metrics if share == 1 else [self.select]
-            found = evaluate(model, self.tests[fold], metrics=names)
+            found = self.judges[fold](model, self.tests[fold], metrics=names)
             scores = {name: found[name] for name in names}
         with self.lock:
             self.scores[share, fold, cell] = scores

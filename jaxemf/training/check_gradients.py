@@ -62,7 +62,7 @@ def check_gradients(
     own = objective.own_arrays(arrays).replace(cells=arrays.cells, layout=None)
     with jax.enable_x64(True), np.errstate(all="ignore"):
         point, own = jax.device_put(jax.tree.map(_double, (point, own)))
-        return Check(objective, my_gradient, point, own, tolerance).report(weights, random)
+        return Check(objective, my_gradient, (point, own, weights), tolerance).report(random)
 
 
 def _point(

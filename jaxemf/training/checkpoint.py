@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 from pathlib import Path
@@ -14,6 +13,7 @@ from jax.sharding import Mesh
 
 from jaxemf import __version__
 from jaxemf.errors import SettingError
+from jaxemf.objectives.identity import digest
 from jaxemf.serving.saving import archive
 from jaxemf.solvers import ring
 
@@ -26,12 +26,10 @@ class Checkpoint:
     """
 
     def __init__(self, path: str | os.PathLike[str], kind: str, settings: Any, arrays: Any) -> None:
-        self.path, self.kind = archive.check_destination(path), kind
-        about = json.dumps([__version__, settings], sort_keys=True, default=str)
-        digest = hashlib.sha256(about.encode())
-        for table in jax.tree.leaves(arrays):
-            digest.update(np.ascontiguousarray(table).data)
-        self.job = digest.hexdigest()
+        self.path, self.kind = archive.check_destination(path, kind), kind
+        self.job = digest(
+            (json.dumps([__version__, settings], sort_keys=True, default=str), arrays)
+        )
 
     def save(self, notes: Any, tables: Any) -> None:
         """Replace the file with these notes and the leaves of the pytree `tables`."""
@@ -49,7 +47,8 @@ class Checkpoint:
             return None
         if header["job"] != self.job:
             raise SettingError(
-                f"{self.path} was written for other data or other settings, or by another release "
-                "of jaxemf. Repeat the call that wrote it, or delete it, or name another file."
+                f"{self.path} was written for other data, other settings or another loss, or by "
+                "another release of jaxemf. Repeat the call that wrote it, or delete it, or name "
+                "another file."
             )
         return header["notes"], [leaves[str(index)] for index in range(len(leaves))]

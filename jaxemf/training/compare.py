@@ -13,13 +13,16 @@ import pandas as pd
 from jaxemf.data import split as splits
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import LimitError, SettingError, check_count
-from jaxemf.evaluation.evaluate import evaluate
+from jaxemf.evaluation.evaluate import on_one_yardstick
+from jaxemf.evaluation.held_out import held_out
 from jaxemf.evaluation.significance import Comparison
+from jaxemf.graphs import GraphSet
 from jaxemf.limits import MAX_GRID_CELLS
+from jaxemf.objectives.identity import digest
 from jaxemf.objectives.objective import Objective
 from jaxemf.serving.model import Model
+from jaxemf.stderr import progress_bar
 from jaxemf.training.cross_validation import refuse_built_graphs
-from jaxemf.training.job import progress_bar
 from jaxemf.training.train import train
 
 
@@ -39,10 +42,14 @@ def compare(
         models: by name: an objective; a dict of `train`'s arguments, "loss" among them; or a
             function from a training set, and `seed=` if it takes one, to a Model, such as
             `jaxemf.fit` or `baselines.popular`.
-        test: fixed test rows, so that seeds vary only the training. Without them each seed
-            draws its own `split(data, seed=seed)`, and intervals cover the split too.
+        test: fixed test rows, so that seeds vary only the training. Intervals then cover the
+            choice of users too.
+        split: without `test`, each seed draws its own `split(data, seed=seed)`, and intervals allow
+            for the overlap of those. One that takes no seed, such as `split.by_time`, gives a fixed
+            test set.
         seeds: how many, or which.
-        evaluation: for `evaluate`, such as `metrics` or `n`.
+        evaluation: for `evaluate`, such as `metrics` or `n`. Every model's MEP is measured against
+            the same graph: for a name, that of the default settings.
     """
     if not isinstance(models, Mapping) or not models:
         raise SettingError(f"models maps names to models, as in {{'MF': losses.mf}}: {models!r}.")
@@ -50,15 +57,32 @@ def compare(
     seeds = seeds if isinstance(seeds, Iterable) else range(check_count("seeds", seeds))
     if len(seeds := list(itertools.islice(seeds, MAX_GRID_CELLS + 1))) > MAX_GRID_CELLS:
         raise LimitError(f"compare takes at most {MAX_GRID_CELLS:,} seeds. Try 10.")
-    runs = []
+    if not seeds:
+        raise SettingError("seeds is empty. Give at least one.")
+    is_drawn = test is None and _takes_seed(split)
+    part, held = (data, test) if test is not None or is_drawn else split(data)
+    runs, tests, judge = [], set(), on_one_yardstick(GraphSet(part), evaluation)
     with progress_bar(progress, len(seeds) * len(models), "compare", "run") as bar:
         for seed in seeds:
-            part, held_out = split(data, seed=seed) if test is None else (data, test)
+            if is_drawn:
+                part, held = split(data, seed=seed)
+                judge = on_one_yardstick(GraphSet(part), evaluation)
+            rows = held_out(part, held)
+            tests.add(digest(rows[:2]))
+            fraction = len(rows.users) / (len(rows.users) + len(part))
             for name, trainer in trainers.items():
-                scores = evaluate(trainer(part, seed), held_out, **evaluation)
-                runs.append({"model": name, "seed": seed, **scores})
+                scores = judge(trainer(part, seed), held)
+                shared = {"test_fraction": fraction, "by_user": scores.by_user}
+                runs.append({"model": name, "seed": seed, **scores, **shared})
                 bar.update()
-    return Comparison(pd.DataFrame(runs))
+    return Comparison(
+        pd.DataFrame(runs).drop(columns="by_user" if len(tests) > 1 else "test_fraction")
+    )
+
+
+def _takes_seed(function: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    return any(each.name == "seed" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
 def _trainer(name: str, model: Any, splitting: bool) -> Callable[[Dataset, int], Model]:

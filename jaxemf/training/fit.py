@@ -5,23 +5,29 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
+from jaxemf import runtime
 from jaxemf.data import split
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import check_count
+from jaxemf.graphs.algebra import blocks
+from jaxemf.graphs.algebra.nearest import Cosine
 from jaxemf.objectives import losses
 from jaxemf.serving.model import Model
 from jaxemf.solvers.prepare import choose_graphs
+from jaxemf.stderr import progress_bar
+from jaxemf.threads import one_blas_thread
 from jaxemf.training import fit_ranker, fit_rater
-from jaxemf.training.job import progress_bar
 
 _METRICS = "ndcg", "rmse"
 _HELD_OUT = 0.12
+_COPY, _LONG = 0.8, 8  # a cosine and a length of history that two people do not reach by chance
 _FEWEST = 500  # ratings by people who have several; below it validation is noise
 
 
+@runtime.own_mesh()
 def fit(
     data: Dataset,
     *,
@@ -45,13 +51,13 @@ def fit(
     """
     chosen, seed = choose_graphs(losses.mf, data, graphs), check_count("seed", seed, 0)
     parts = {"ranker": fit_ranker} | ({"rater": fit_rater} if data.feedback == "ratings" else {})
-    enough = data.user_counts[data.user_counts > 1].sum() >= _FEWEST
-    halves = split.per_user(data, _HELD_OUT, seed) if enough else None
+    distinct = _without_copies(data)
+    enough = distinct.user_counts[distinct.user_counts > 1].sum() >= _FEWEST
+    halves = split.per_user(distinct, _HELD_OUT, seed) if enough else None
 
     trained, report, table = {}, {}, []
     reached: dict[str, float] = {}
-    # The cores already have a thread each, and those of BLAS would only spin against them.
-    with threadpool_limits(1, "blas"), progress_bar(progress, 0, "fit", " models") as bar:
+    with one_blas_thread(), progress_bar(progress, 0, "fit", " models") as bar:
         for name, part in parts.items():
             trials = part.tune(data, *halves, seed, bar) if halves else []
             settings = trials[-1] if trials else part.first_settings(data)
@@ -61,3 +67,19 @@ def fit(
             table += [{"part": name, "chosen": trial is settings, **trial} for trial in trials]
     report |= {"validation": reached, "trials": pd.DataFrame(table)}
     return Model(data, trained["ranker"], trained.get("rater"), chosen, report)
+
+
+def _without_copies(data: Dataset) -> Dataset:
+    """One of each group of users with nearly the same history, as from a double import.
+
+    A copy holds the other's held-out ratings, and validation would reward memorizing them.
+    """
+    users = np.flatnonzero(data.user_counts >= _LONG)
+    if len(users) < 2:
+        return data
+    histories = data.matrix[users]
+    # Liked or not, so that those who rated the same items differently are no copies.
+    signs = np.where(histories.data >= np.float32(data.liked), np.float32(1), np.float32(-1))
+    nearest, cosines = Cosine(blocks.refill(histories, signs)).nearest(4)
+    copies = users[((cosines > _COPY) & (nearest < np.arange(len(users))[:, None])).any(axis=1)]
+    return data.take(~np.isin(data.user_rows, copies)) if len(copies) else data

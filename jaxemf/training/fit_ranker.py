@@ -14,7 +14,8 @@ from jaxemf.evaluation.ranking import Lists, ndcg
 from jaxemf.graphs.algebra.spectrum import Spectrum, spectrum
 from jaxemf.graphs.interest import Interest, interest
 from jaxemf.graphs.profiles import descriptions
-from jaxemf.objectives.tuned import SCORING, noise_level, ranking
+from jaxemf.objectives.losses import ranking
+from jaxemf.objectives.tuned import SCORING, noise_level
 from jaxemf.serving import top
 from jaxemf.serving.scorers.neighborhood import neighborhood
 from jaxemf.serving.scorers.scorer import Scorer

@@ -8,7 +8,9 @@ import numpy as np
 
 from jaxemf import limits
 from jaxemf.data.dataset import Dataset
-from jaxemf.objectives.tuned import CORRECTION, rating
+from jaxemf.evaluation import baselines
+from jaxemf.objectives.losses import rating
+from jaxemf.objectives.tuned import CORRECTION
 from jaxemf.serving.model import Model
 from jaxemf.serving.scorers.corrected import corrected
 from jaxemf.serving.trained import Trained
@@ -38,7 +40,9 @@ def first_settings(data: Dataset) -> Settings:
 
 
 def tune(data: Dataset, part: Dataset, held: Dataset, seed: int, bar: Any) -> list[Settings]:
-    """Every trial with its "rmse" on `held`, the chosen one last."""
+    """Every trial with its "rmse" on `held`, the chosen one last; none if all ratings are equal."""
+    if not np.ptp(part.ratings):
+        return []
     graphs = {name: build(part) for name, build in rating.builders.items()}
 
     def judge(settings: Settings) -> tuple[np.ndarray, Model]:
@@ -60,6 +64,8 @@ def tune(data: Dataset, part: Dataset, held: Dataset, seed: int, bar: Any) -> li
 
 def solve(data: Dataset, settings: Settings, seed: int) -> tuple[Trained, Settings]:
     """The rater of `data`, and the keywords with which `train` gives it."""
+    if not np.ptp(data.ratings):
+        return baselines.biases(data).ranker, {}
     keywords: Settings = {**_keywords(data, settings, seed), "epochs": _EPOCHS}
     return train(rating, data, progress=False, **keywords).ranker, keywords
 
@@ -80,7 +86,6 @@ def _correction(model: Model, held: Dataset) -> Settings:
 
 def _keywords(data: Dataset, settings: Settings, seed: int) -> dict[str, Any]:
     hyper = {name: settings[name] for name in (*_LADDERS, *CORRECTION)}
-    if np.ptp(data.ratings):
-        spread = float(data.ratings.std(dtype=float) / np.ptp(data.scale))
-        hyper |= {name: hyper[name] * spread / _SPREAD for name in ("prior", "beta")}
+    spread = float(data.ratings.std(dtype=float) / np.ptp(data.scale))
+    hyper |= {name: hyper[name] * spread / _SPREAD for name in ("prior", "beta")}
     return {"rank": settings["rank"], "hyper": hyper, "seed": seed}

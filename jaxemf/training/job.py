@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -29,6 +28,7 @@ from jaxemf.serving.trained import Trained
 from jaxemf.solvers import ring
 from jaxemf.solvers.optimize import Stage
 from jaxemf.solvers.prepare import host_arrays, rating_scale
+from jaxemf.training.preconditions import require_read, require_signal
 
 _TABLE_COPIES = 10  # that a solver may hold: gradients, directions, the best so far
 _clear = kernel(static_argnums=0)(clear_unrated)
@@ -82,6 +82,21 @@ class Job:
         remedy = "Give each the whole data set and the same arguments: they share out the work"
         ring.require_same(self.mesh, "ratings or settings", remedy, (ratings, settings))
 
+    def admit(self, stages: list[Stage], params: Params, swept: Iterable[str] = ()) -> list[Stage]:
+        """`stages`, sealed, if they have something to learn. Of `params` it reads the shapes."""
+        stages = [stage.sealed(params, self.arrays) for stage in stages]
+        own = stages[-1].objective.own_arrays(self.arrays)
+        require_read(stages[-1], params, own, swept)
+        require_signal(stages[-1], self.data, params, own)
+        return stages
+
+    @property
+    def inputs(self) -> Any:
+        """All that training, scoring and validating read of the data, as a pytree."""
+        data = self.data
+        side = data.taggings, data.item_features.indptr, data.item_features.indices
+        return self.arrays, data.ratings, side, data.scale, data.liked, data.feedback
+
     def enter(self, stage: Stage, params: Params) -> Params:
         """`params`, ready to start a stage from given values or from an earlier stage."""
         return _clear(stage.solver.formula, params, summarize(stage.objective, self.arrays))
@@ -117,9 +132,9 @@ class Job:
         bare = factors(last.solver.formula, params, self.arrays, scale)
         scorer = refine(self.objective.scoring, bare, params, hyper, self.data, self.graphs)
         history = pd.DataFrame(history)
-        trained = Trained(
-            scorer, params, self.objective, self.objective.name, hyper, settings, history
-        )
+        seal = last.solver.formula.seal
+        loss = dataclasses.replace(self.objective, seal=seal) if seal else self.objective
+        trained = Trained(scorer, params, loss, loss.name, hyper, settings, history)
         return Model(self.data, trained, trained if self.predicts_ratings else None, self.graphs)
 
 
@@ -141,13 +156,3 @@ def check_number(name: str, value: Any, positive: bool = False) -> float:
     if positive and value <= 0:
         raise SettingError(f"{name} must be above 0, not {value!r}.")
     return float(value)
-
-
-def progress_bar(progress: bool | None, total: int, label: str, unit: str) -> Any:
-    """A bar on stderr. By default it shows in a terminal or notebook, after a second."""
-    from tqdm import tqdm
-
-    watched = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-    shown = watched if progress is None else progress
-    delay = 1 if progress is None else 0
-    return tqdm(total=total, desc=label, unit=unit, disable=not shown, delay=delay)

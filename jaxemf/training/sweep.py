@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
+import jax
 import pandas as pd
 from jax.sharding import Mesh
 
@@ -16,10 +18,12 @@ from jaxemf import runtime
 from jaxemf.data import split
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import DivergenceError, SettingError, check_count, check_names
-from jaxemf.evaluation.evaluate import METRICS
+from jaxemf.evaluation.evaluate import METRICS, on_one_yardstick
 from jaxemf.evaluation.held_out import held_out
+from jaxemf.graphs import GraphSet
+from jaxemf.graphs.building import PARTS
 from jaxemf.objectives.objective import Loss, as_objective
-from jaxemf.objectives.start import choose_rank
+from jaxemf.objectives.start import choose_rank, initialize
 from jaxemf.serving.model import Model
 from jaxemf.solvers import ring
 from jaxemf.solvers.optimize import choose_stages
@@ -98,6 +102,7 @@ def sweep(
     folds: int | None = None,
     select: str | None = None,
     metrics: Iterable[str] = (),
+    evaluation: Mapping[str, Any] | None = None,
     halving: bool = False,
     hyper: Mapping[str, Any] | None = None,
     graphs: Mapping[str, Any] | None = None,
@@ -119,6 +124,8 @@ def sweep(
         folds: score by k-fold cross-validation instead, with the graphs rebuilt in each fold.
         select: the metric that picks the best; "rmse", or "ndcg" where there are no ratings.
         metrics: further metrics for the table, as named by `evaluate`.
+        evaluation: keywords of `evaluate`, such as `{"theta": 0.3, "n": 5}`. Every cell's MEP is
+            measured against one graph, which the grid's values do not change.
         halving: drop the worse half of the cells after a quarter of the epochs, and again after
             half. That takes half the time, and may lose a cell that starts slowly.
         hyper, graphs: as for `train`, for every cell.
@@ -143,19 +150,25 @@ def sweep(
 
     shared = options | check_hyper(hyper)
     settings = [shared | cell for cell in cells]
-    trials = [_trials(objective, part, graphs, settings, mesh) for part, _ in splits]
+    bases = [choose_graphs(objective, part, graphs) for part, _ in splits]
+    trials = [_trials(objective, base, settings, mesh) for base in bases]
     trials[0][0].job.require_agreement([(t.rank, t.seed, t.stages[-1][2:]) for t in trials[0]])
     rated = trials[0][0].job.predicts_ratings
     select = select or ("rmse" if rated else "ndcg")
+    evaluation = dict(evaluation or {})
+    metrics = evaluation.pop("metrics", None) or metrics
     wanted = [select, *([metrics] if isinstance(metrics, str) else metrics)]
     check_names("metric", wanted, METRICS)
     tests = [held_out(*parts) for parts in splits]
-    board = Board(trials, tests, select, [*wanted, *(["rmse", "mae"] if rated else [])])
+    judges = [on_one_yardstick(base, evaluation) for base in bases]
+    board = Board(trials, tests, judges, select, [*wanted, *(["rmse", "mae"] if rated else [])])
     if checkpoint is not None:
-        built = trials[0][0].job.graphs.settings
-        about = repr(objective), cells, shared, built, select, board.metrics, halving
-        rows = [(p.user_rows, p.item_rows, p.ratings, p.taggings) for p, _ in splits]
-        board.resume(Checkpoint(checkpoint, "sweep", about, (rows, [t[:3] for t in tests])), mesh)
+        runs = [[(t.rank, t.seed, [s.identity for s in t.stages]) for t in fold] for fold in trials]
+        jobs = dict.fromkeys(trial.job for fold in trials for trial in fold)
+        starts = [initialize(objective, fold[0].job.arrays, fold[0].rank) for fold in trials]
+        inputs = [job.inputs for job in jobs], starts, [test[:3] for test in tests]
+        about = runs, select, board.metrics, halving, bases[0].settings, repr(evaluation)
+        board.resume(Checkpoint(checkpoint, "sweep", about, inputs), mesh)
 
     budget = runtime.free_memory() / 2 if memory is None else check_number("memory", memory, True)
     batch = batch if batch is None else check_count("batch", batch)
@@ -177,10 +190,10 @@ def sweep(
 
 
 def _trials(
-    objective: Any, data: Dataset, graphs: Any, cells: list[dict[str, Any]], mesh: Mesh | None
+    objective: Any, base: GraphSet, cells: list[dict[str, Any]], mesh: Mesh | None
 ) -> list[Trial]:
     """A trial for each cell. Those with the same graphs and scale share a job, so one build."""
-    base, jobs, trials = choose_graphs(objective, data, graphs), {}, []
+    data, jobs, trials, solvers = base.data, {}, [], {}
     for cell in cells:
         options, hyper, changed = interpret(objective, cell)
         normalize, biases = options.get("normalize", True), options.get("biases", False)
@@ -194,6 +207,15 @@ def _trials(
         solving = options.get("solver"), options.get("epochs"), rate
         stages = choose_stages(objective, biases, check_hyper(hyper), *solving)
         rank = choose_rank(objective, job.arrays if objective.rank else None, options.get("rank"))
+        kind = job, *((stage.solver, *stage.hyper) for stage in stages)
+        if kind not in solvers:
+            job.require_memory(rank)
+            shapes = jax.eval_shape(functools.partial(initialize, objective, job.arrays, rank))
+            swept = changed.keys() - PARTS.values()
+            solvers[kind] = [stage.solver for stage in job.admit(stages, shapes, swept)]
+        stages = [
+            s._replace(solver=solver) for s, solver in zip(stages, solvers[kind], strict=True)
+        ]
         trials.append(Trial(job, stages, rank, check_count("seed", options.get("seed", 0), 0)))
     trials[0].job.require_memory(max(trial.rank for trial in trials))
     return trials

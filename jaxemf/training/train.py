@@ -26,8 +26,9 @@ from jaxemf.solvers import ring
 from jaxemf.solvers.contract import Solver
 from jaxemf.solvers.optimize import Stage, choose_stages
 from jaxemf.solvers.prepare import choose_graphs
+from jaxemf.stderr import progress_bar
 from jaxemf.training.checkpoint import Checkpoint
-from jaxemf.training.job import Job, check_hyper, check_number, progress_bar
+from jaxemf.training.job import Job, check_hyper, check_number
 
 _COOLING = 5  # epochs in which a decaying step goes to zero once validation stops improving
 
@@ -90,14 +91,15 @@ def train(
     seed, every = check_count("seed", seed, 0), check_count("checkpoint_every", checkpoint_every)
     job.require_agreement((rank, seed, normalize, [stage[2:] for stage in stages]))
     params = _start(job, rank, init, seed)
+    stages = job.admit(stages, params)
     if init is not None:
         params = job.enter(stages[0], params)
 
     validation = None if validation is None else held_out(data, validation)
     run = _Run(job, stages, validation, check_count("patience", patience), every)
     if checkpoint is not None:
-        about = [(s.objective.name, s.solver.name, *s[2:]) for s in stages], patience
-        inputs = job.arrays, params, validation and validation[:3]
+        about = [stage.identity for stage in stages], patience
+        inputs = job.inputs, params, validation and validation[:3]
         run.file = Checkpoint(checkpoint, "checkpoint", about, inputs)
     suspects = {"learning_rate": learning_rate, **given}
     run.suspects = [f"{name}={value:g}" for name, value in suspects.items() if value is not None]

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxemf import runtime
+from jaxemf import machine, runtime, threads
 from jaxemf.objectives.arrays import Params
 from jaxemf.objectives.start import initialize
 from jaxemf.serving.model import Model
@@ -87,8 +87,8 @@ class Runner:
 
                 each = max(job.bytes_per_run(self._width(g[0])) * size for g, size in batches)
                 alone = self.mesh is not None or not runtime.on_cpu()
-                crowded = each * runtime.core_count() > self.memory
-                list(map(work, batches)) if alone or crowded else runtime.parallel(work, batches)
+                crowded = each * machine.core_count() > self.memory
+                list(map(work, batches)) if alone or crowded else threads.parallel(work, batches)
         except BaseException:
             self.stop.set()  # other threads end with their current epoch
             raise

@@ -55,11 +55,12 @@ def test_seeds_differ(data, function):
     assert pairs(function(data, seed=1)[1]) != pairs(function(data, seed=2)[1])
 
 
-def test_take_keeps_tags_that_are_on_no_rating():
+def test_take_keeps_tags_that_are_on_no_rating_unless_their_user_is_gone():
     tags = {"item": [7, 8, 8], "tag": list("abc"), "user": [1, 1, None]}
-    data = Dataset.from_frames([(1, 7, 4), (2, 7, 3)], tags)
-    part = data.take(np.array([False, True]))
+    data = Dataset.from_frames([(1, 7, 4), (2, 7, 3), (1, 9, 5)], tags)
+    part = data.take(np.array([False, True, True]))
     assert part.tags_frame()["tag"].tolist() == ["b", "c"]
+    assert data.take([1]).tags_frame()["tag"].tolist() == ["c"]
     with pytest.raises(DataError, match="split afterward"):
         part.with_side(tags)
 

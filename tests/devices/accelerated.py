@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 import jaxemf
-from jaxemf import graphs, losses, runtime
+from jaxemf import graphs, losses, machine, runtime
 from jaxemf.graphs import neighbors
 from jaxemf.solvers import newton, sgd
 from tests.devices import work
@@ -97,7 +97,7 @@ def lower(kernel, args, kwargs):
 
 
 if __name__ == "__main__":
-    runtime.on_cpu, runtime.core_count = lambda: False, lambda: 4
+    runtime.on_cpu, machine.core_count = lambda: False, lambda: 4
     runtime.Kernel.__call__, jax.jit = record, note_options
     with work.calls(sgd._visit) as visits:
         found = {"sgd": work.results(["sgd"], None)["sgd"], "programs": visits.call_count}

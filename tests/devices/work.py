@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import jaxemf
-from jaxemf import datasets, graphs, losses, runtime, split, terms
+from jaxemf import datasets, graphs, losses, machine, split, terms
 from jaxemf.graphs.algebra import factor
 from jaxemf.solvers.newton import Newton
 from jaxemf.solvers.sgd import SGD
@@ -80,7 +80,7 @@ def _bytes(mesh):
             train(name, mesh, epochs=1)
         return seen[0]
 
-    with mock.patch.object(runtime, "core_count", return_value=1):
+    with mock.patch.object(machine, "core_count", return_value=1):
         return [measure("sgd", SGD), measure("newton", Newton)]
 
 

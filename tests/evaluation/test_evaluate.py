@@ -7,7 +7,15 @@ import pytest
 import scipy.sparse as sp
 from sklearn import metrics as sklearn
 
-from jaxemf import Dataset, baselines, evaluate, explainability_curve, graphs
+from jaxemf import (
+    Dataset,
+    baselines,
+    datasets,
+    evaluate,
+    explainability_curve,
+    graphs,
+    split,
+)
 from jaxemf.errors import DataError, SettingError
 from jaxemf.evaluation.evaluate import METRICS
 from tests.reference import metrics as reference
@@ -64,6 +72,24 @@ def test_every_metric_equals_the_reference(model, parts, scores, unseen, n, cand
     found = evaluate(model, test, n, theta=0.3, candidates=candidates, gain=gain)
     assert found == pytest.approx(expected, abs=1e-6)
     assert found["users_skipped"] > 0
+
+
+def test_users_who_got_popular_items_are_counted(parts):
+    train, test = parts
+    cold = np.unique(test.user_rows[test.ratings >= 4])[:3]
+    model = baselines.popular(train.take(~np.isin(train.user_rows, cold)))
+    assert evaluate(model, test, metrics="ndcg")["users_fallback"] == 3
+
+
+def test_tags_on_test_pairs_are_a_leak():
+    whole = datasets.generate(users=80, items=60, ratings=1500)
+    train, test = split.per_user(whole)
+    leaky = Dataset.from_frames(train.to_frame(), whole.tags_frame())
+    with pytest.raises(DataError, match=r"tags on \d+ of the test pairs.*without_tags_on"):
+        evaluate(baselines.popular(leaky), test)
+    mended = leaky.without_tags_on(test.to_frame())
+    assert mended.tags_frame().equals(train.tags_frame())
+    assert evaluate(baselines.popular(mended), test) == evaluate(baselines.popular(train), test)
 
 
 def test_metrics_equal_scikit_learn(model, parts, scores):

@@ -1,4 +1,5 @@
 import io
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -94,7 +95,14 @@ def test_the_tag_graph_shows_the_largest_products(parts):
     largest = np.argsort(-np.abs(liking * relevance))[:2]
     texts = drawn(plots.tag_graph(model, train.users[0], train.items[item], tags=2))
     assert set(texts) & set(train.tags) == set(train.tags[largest])
-    assert {SHOWN, *(f"{v:+.2f}" for v in [*liking[largest], *relevance[largest]])} <= set(texts)
+    preference = liking + ratings.mean()
+    assert {SHOWN, *(f"{v:.2f}" for v in [*preference[largest], *relevance[largest]])} <= set(texts)
+    for user in range(5):
+        figure = plots.tag_graph(model, train.users[user], train.items[item], tags=2)
+        shares = re.findall(r"(?:adds|with) ([-+][\d.]+)", " ".join(drawn(figure)))
+        value = float(figure.axes[0].get_title().split()[2].rstrip(","))
+        assert value == pytest.approx(graph.at(user, item), abs=5e-4)
+        assert max(sum(map(float, shares)), 0) == pytest.approx(value, abs=2e-3)
 
 
 def test_nothing_to_plot_is_an_error(sweep, model, parts):

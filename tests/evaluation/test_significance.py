@@ -54,7 +54,9 @@ def test_only_shared_runs_are_paired(runs):
     folds = runs.assign(fold=runs.seed % 2, seed=runs.seed // 2).drop(index=0)
     row = Comparison(folds).tests("mf", metrics="rmse").iloc[0]
     assert row.pairs == 5
-    assert row.p_value == pytest.approx(stats.ttest_rel(VALUES["emf"][1:], VALUES["mf"][1:]).pvalue)
+    # Two folds test as many rows as they train on, which adds 1 to the variance's 1/5.
+    t = stats.ttest_rel(VALUES["emf"][1:], VALUES["mf"][1:]).statistic / np.sqrt(1 + 5)
+    assert row.p_value == pytest.approx(2 * stats.t.sf(abs(t), 4))
 
 
 def test_runs_that_never_vary_prove_nothing(runs):

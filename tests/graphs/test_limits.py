@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse as sp
 
 import jaxemf
-from jaxemf import Dataset, graphs, limits, losses, runtime
+from jaxemf import Dataset, graphs, limits, losses, runtime, threads
 from jaxemf.errors import DataError, LimitError, SettingError
 from jaxemf.graphs.algebra import strongest
 from jaxemf.training import job as jobs
@@ -126,7 +126,7 @@ def test_a_heavy_user_and_a_tag_on_every_item(monkeypatch):
     )
     ranked, keys = [], strongest._keys
     monkeypatch.setattr(strongest, "_keys", lambda *a: ranked.append(len(a[0])) or keys(*a))
-    monkeypatch.setattr(runtime, "parallel", lambda work, *given: list(map(work, *given)))
+    monkeypatch.setattr(threads, "parallel", lambda work, *given: list(map(work, *given)))
 
     graph_set = graphs.GraphSet(data)
     tracemalloc.start()

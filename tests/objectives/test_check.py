@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import jaxemf
@@ -255,3 +256,20 @@ def test_finite_differences_catch_a_loss_that_fools_autodiff():
 def test_bad_arguments_are_refused(options, message):
     with pytest.raises(SettingError, match=message):
         check(losses.emf_user, **{"gradient": emf_by_loops()} | options)
+
+
+@pytest.mark.parametrize("delta", [1.0, 0.3, 20.0])
+def test_a_forgotten_clip_is_no_constant_factor(delta):
+    def errors(params, arrays):
+        return arrays.ratings - (params.users[arrays.users] * params.items[arrays.items]).sum(1)
+
+    def huber(params, arrays, hyper):
+        return optax.huber_loss(errors(params, arrays), delta=hyper["delta"]).sum()
+
+    def unclipped(params, arrays, hyper):
+        return jax.grad(lambda at: (errors(at, arrays) ** 2).sum() / 2)(params)
+
+    data = jaxemf.datasets.generate(30, 20, 200)
+    report = jaxemf.check_gradients(huber, unclipped, data, hyper={"delta": delta})
+    assert {(finding.term, finding.slip) for finding in report.findings} == {("huber", "differs")}
+    assert jaxemf.check_gradients(huber, jax.grad(huber), data, hyper={"delta": delta}).ok

@@ -36,7 +36,7 @@ def ranking(lists, tests, n, liked, gain):
                 "ndcg": dcg(gains.get(item, 0) for item in top) / dcg(ideal),
                 "precision": len(hits) / n,
                 "recall": len(hits) / len(relevant),
-                "map": sum(precisions) / min(n, len(relevant)),
+                "map": sum(precisions) / len(relevant),
                 "hit_rate": bool(hits),
             }
         )

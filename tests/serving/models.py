@@ -17,7 +17,11 @@ ROOT = Path(__file__).parents[2]
 def trained(scorer):
     return Trained(
         scorer,
-        Params(np.ones((2, 3), np.float32), np.zeros((4, 3), np.float32), extras={"c": np.eye(2)}),
+        Params(
+            np.ones((len(scorer.known_users), 3), np.float32),
+            np.zeros((4, 3), np.float32),
+            extras={"c": np.eye(2)},
+        ),
         loss=None,
         loss_name="made_up",
         hyper={"beta": 0.1},

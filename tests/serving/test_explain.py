@@ -13,8 +13,8 @@ from jaxemf import Dataset
 from jaxemf.graphs import GraphSet
 from jaxemf.serving.explain import Explainer
 
-USERS, ITEMS, K = 40, 30, 4
-CHOICES = {"user_neighbors": {"k": K}, "item_neighbors": {"k": K}}
+USERS, ITEMS, K, PEOPLE = 40, 30, 4, 10
+CHOICES = {"user_neighbors": {"k": PEOPLE}, "item_neighbors": {"k": K}}
 
 
 class World:
@@ -46,15 +46,15 @@ class World:
         self.explainer = Explainer(self.data, GraphSet(self.data, CHOICES))
         self.pairs = np.divmod(np.arange(USERS * ITEMS), ITEMS)
         self.found = self.explainer.explain(*self.pairs)
-        self.near_users, self.near_items = nearest(self.table), nearest(self.table.T)
+        self.near_users, self.near_items = nearest(self.table, PEOPLE), nearest(self.table.T, K)
 
 
-def nearest(table):
-    """For each row, its K nearest others and their cosines."""
+def nearest(table, k):
+    """For each row, its k nearest others and their cosines."""
     vectors = table.fillna(0).to_numpy()
     vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
     cosines = pd.DataFrame(vectors @ vectors.T * (1 - np.eye(len(table))), table.index, table.index)
-    return {name: row[row > 0].nlargest(K) for name, row in cosines.iterrows()}
+    return {name: row[row > 0].nlargest(k) for name, row in cosines.iterrows()}
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,7 @@ def test_neighbor_counts_are_true(world):
     for why in world.found:
         near = world.near_users[why.user].index
         ratings = world.table[why.item][near].dropna()
-        if ratings.empty:
+        if len(ratings) < 5:
             assert why.neighbors is None
             continue
         crowd, liked = why.neighbors, (ratings >= 7).sum()
@@ -180,6 +180,9 @@ def test_attribution_sums_to_the_score_and_names_only_liked_items(world):
 def test_popular_items_are_labeled_and_counted(world):
     for why in world.explainer.popular(np.arange(ITEMS)):
         ratings, crowd = world.table[why.item].dropna(), why.popularity
+        if len(ratings) < 5:
+            assert (crowd, re.search(r"\d", why.text)) == (None, None)
+            continue
         assert (crowd.people, crowd.rated, crowd.liked) == (USERS, len(ratings), sum(ratings >= 7))
         assert not why.supported
         assert f"ot personal: {len(ratings)} p" in why.text
@@ -190,9 +193,9 @@ def test_similar_items_say_what_they_share(world):
     for other, text in zip(world.items, world.explainer.similar(7, np.arange(ITEMS)), strict=True):
         both = pd.concat([world.table[107], world.table[other]], axis=1).dropna()
         liked = (both >= 7).all(axis=1).sum()
-        assert bool(re.match(rf"{len(both)} p\w+ rated both", text)) == (len(both) > 0)
-        assert ("liked both" in text) == (liked > 0)
-        if liked and len(both) > 1:
+        assert bool(re.match(rf"{len(both)} p\w+ rated both", text)) == (len(both) >= 5)
+        assert ("liked both" in text) == (liked > 0 and len(both) >= 5)
+        if liked and len(both) >= 5:
             assert f", and {liked} liked both" in text
         if other != 107:
             tags, common = set(re.findall('"(.+?)"', text)), world.tags[107] & world.tags[other]

@@ -29,26 +29,26 @@ def why(*args, **options):
 @pytest.mark.parametrize(
     ("theirs", "options", "ending"),
     [
-        ([5, 4, 1], {}, "rated this; 2 gave it 4 stars or more."),
+        ([5, 4, 1], {}, "rated this; 6 gave it 4 stars or more."),
         ([5, 4, 4], {"scale": (0.5, 5)}, "rated this; all gave it 4 stars or more."),
-        ([5, 2], {"liked": 5}, "rated this; 1 gave it 5 stars."),
-        ([9, 8], {"scale": (1, 10)}, "rated this; both gave it 8/10 or more."),
+        ([5, 2], {"liked": 5}, "rated this; 3 gave it 5 stars."),
+        ([9, 8], {"scale": (1, 10)}, "rated this; all gave it 8/10 or more."),
         ([1, 2], {"scale": (1, 5), "liked": 4}, "rated this; none gave it 4 stars or more."),
-        ([-3, 6.7], {"scale": (-10, 10)}, "rated this; 1 gave it 6.7 or more."),
+        ([-3, 6.7], {"scale": (-10, 10)}, "rated this; 3 gave it 6.7 or more."),
         ([1, 700], {"feedback": "counts"}, "chose this."),
-        ([1, 700], {"feedback": "counts", "liked": 9}, "chose this; 1 chose it 9 times or more."),
+        ([1, 700], {"feedback": "counts", "liked": 9}, "chose this; 3 chose it 9 times or more."),
     ],
 )
 def test_neighbor_wording_suits_the_scale(theirs, options, ending):
-    n = len(theirs)
+    n = 3 * len(theirs)
     assert (
-        why(theirs, 4, **options).neighbors.text == f"{n} of the {n} people most like you {ending}"
+        why(3 * theirs, 4, **options).neighbors.text
+        == f"{n} of the {n} people most like you {ending}"
     )
 
 
-def test_one_neighbor_and_one_item_are_singular():
-    assert str(why([4], 5, scale=(1, 5), noun="story")) == (
-        "The person most like you rated this and gave it 4 stars or more. "
+def test_one_item_is_singular_and_four_people_are_not_described():
+    assert str(why([4] * 4, 5, scale=(1, 5), noun="story")) == (
         "You rated 1 similar story: story 0 (5 stars)."
     )
     assert why([3], 2, feedback="counts").influence.text == "You chose 1 similar item: item 0."
@@ -62,9 +62,9 @@ def test_one_neighbor_and_one_item_are_singular():
 
 def test_dislikes_are_no_reason():
     features = pd.DataFrame({"item": [0, 1], "feature": "Ann Lee", "kind": "actor"})
-    assert str(why([2], 1, scale=(1, 5), features=features)) == (
+    assert str(why([2] * 5, 1, scale=(1, 5), features=features)) == (
         "No evidence in the data speaks for this. "
-        "The person most like you rated this but did not give it 4 stars or more."
+        "5 of the 5 people most like you rated this; none gave it 4 stars or more."
     )
 
 
@@ -110,7 +110,7 @@ def test_a_fine_scale_is_binned_with_an_edge_at_liked(theirs, options):
 
 
 def test_a_graph_without_neighbor_lists_still_gets_true_counts():
-    assert why([5, 4, 1], 4, {"user_neighbors": np.ones((4, 2))}).neighbors.liked == 2
+    assert why([5, 4, 1, 1, 1], 4, {"user_neighbors": np.ones((6, 2))}).neighbors.liked == 2
 
 
 def test_the_users_text_stays_text():

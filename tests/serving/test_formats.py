@@ -26,6 +26,7 @@ def test_a_file_of_each_format_version_serves_what_it_did(version, kind):
     assert lists["title"].tolist() == then["titles"]
     np.testing.assert_allclose(lists["score"], then["scores"], rtol=1e-4)
     np.testing.assert_allclose(model.predict(then["user"], then["items"]), then["ratings"], 1e-4)
-    assert model.explain(then["user"], then["items"][0]).neighbors.rated == then["neighbors"]
+    crowd = model.explain(then["user"], then["items"][0]).neighbors
+    assert (crowd and crowd.rated) == (then["neighbors"] if then["neighbors"] >= 5 else None)
     assert model.recommend_for({then["items"][0]: 5}, n=3)["item"].tolist() == then["newcomer"]
     assert (model.hyper, len(model.history)) == (then["hyper"], then["epochs"])

@@ -2,6 +2,7 @@ import dataclasses
 import datetime
 import enum
 import errno
+import functools
 import io
 import json
 import os
@@ -26,7 +27,8 @@ from jaxemf.graphs.algebra import nearest
 from jaxemf.serving.saving import archive
 from tests.serving.models import ROOT, made_up, small, with_cold
 
-MODEL = made_up(with_cold(datasets.generate(users=40, items=60, ratings=700)))
+COLD = with_cold(datasets.generate(users=40, items=60, ratings=700))
+MODEL = made_up(dataclasses.replace(COLD, is_part=False))
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and signals")
 
 
@@ -50,6 +52,53 @@ def rewrite(path, name, change):
             packed.writestr(one, content)
 
 
+@pytest.mark.parametrize(
+    "learn", [jaxemf.fit, functools.partial(jaxemf.train, jaxemf.losses.ta_emf)]
+)
+def test_someone_who_was_taken_out_is_not_in_the_file(tmp_path, learn):
+    whole = datasets.generate(users=40, items=60, ratings=700)
+    ratings, tags = (
+        table.assign(user="id" + table["user"].astype(str)).replace({"id7": "private-id"})
+        for table in (whole.to_frame(), whole.tags_frame())
+    )
+    tags.loc[len(tags)] = 1000, "private-tag", "private-id", 1  # on an item that they did not rate
+    data = jaxemf.Dataset.from_frames(ratings, tags)
+    own = {"item_neighbors": np.ones(data.shape)}
+    model = learn(data.take(ratings["user"] != "private-id"), graphs=own)
+    model.save(tmp_path / "model")
+    assert b"private" not in (tmp_path / "model").read_bytes()
+    loaded = jaxemf.load(tmp_path / "model")
+    assert len(loaded.data.users) == 39
+    pd.testing.assert_frame_equal(loaded.recommend(), model.recommend(loaded.data.users))
+    assert loaded.recommend_for({3: 5}).equals(model.recommend_for({3: 5}))
+    assert loaded.predict("id9", 3) == model.predict("id9", 3)
+
+
+def test_only_a_model_is_overwritten(path):
+    path.write_bytes(path.read_bytes()[:200])
+    MODEL.save(path)
+    archive.write(path.with_name("run"), "checkpoint", {}, {})
+    path.with_name("ratings.csv").write_text("1,2,5\n")
+    np.savez(path.with_name("arrays.npz"), a=1)
+    for other in map(path.with_name, ("run", "ratings.csv", "arrays.npz")):
+        before = other.read_bytes()
+        with pytest.raises(SettingError, match="not a jaxemf model"):
+            MODEL.save(other)
+        assert other.read_bytes() == before
+    assert jaxemf.load(path).recommend().equals(MODEL.recommend())
+
+
+@posix
+def test_a_folder_that_cannot_be_synced_is_no_error(tmp_path, monkeypatch):
+    def fsync(descriptor):
+        if os.path.isdir(descriptor):
+            raise OSError(22, "Invalid argument")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    MODEL.save(tmp_path / "model")
+    assert repr(jaxemf.load(tmp_path / "model")) == repr(MODEL)
+
+
 def test_everything_survives(path):
     loaded = jaxemf.load(path)
     pd.testing.assert_frame_equal(loaded.recommend(), MODEL.recommend())
@@ -70,7 +119,7 @@ def test_the_rater_the_report_and_graph_settings_survive(tmp_path, rater):
     model.save(tmp_path / "model")
     loaded = jaxemf.load(tmp_path / "model")
     assert loaded.report == {"tried": [{"ndcg": 0.5}]}
-    assert loaded.explain(2, 3).neighbors.people == 7
+    assert loaded.graphs.get("user_neighbors").k == 7
     if rater is None:
         assert loaded.rater is None
     else:

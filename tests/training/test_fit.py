@@ -219,3 +219,33 @@ def test_shares_sum_to_the_score_where_strong_factors_meet_a_long_tail(real_data
     scores = scorer.rows(users)
     shares, baselines = scorer.contributions(users, scores.argmax(1))
     np.testing.assert_allclose(shares.astype(float).sum(1) + baselines, scores.max(1), atol=5e-5)
+
+
+@pytest.mark.parametrize(("like", "dislike"), [(1, -1), (1, 0), (5, 1)])
+def test_a_dislike_does_not_pull_up_what_a_like_would(like, dislike):
+    frame = datasets.generate(300, 200, 9000).to_frame()
+    frame["rating"] = np.where(frame["rating"] >= 4, like, dislike)
+    model = jaxemf.fit(Dataset.from_frames(frame))
+    items = frame["item"].value_counts().index[:3]
+    up, down = (model.recommend_for(dict.fromkeys(items, value), 200) for value in (like, dislike))
+    assert not {*up["item"][:10]} & {*down["item"][:10]}
+    assert (
+        down.set_index("item")["score"][up["item"][:10]] < model.ranker.scorer.floor.max()
+    ).all()
+
+
+def test_copies_of_users_do_not_change_what_is_chosen():
+    data = datasets.generate(300, 200, 9000)
+    frame = data.to_frame()
+    copies = frame[frame["user"] <= 100].sample(frac=0.97, random_state=0)
+    doubled = pd.concat([frame, copies.assign(user=copies["user"] + 1000)])
+    plain, copied = (jaxemf.fit(Dataset.from_frames(rows)).report for rows in (frame, doubled))
+    assert copied["ranker"]["rank"] == plain["ranker"]["rank"]
+    assert copied["validation"] == pytest.approx(plain["validation"], rel=0.15)
+
+
+def test_similar_items_follow_who_chose_them_and_not_bulk_orders():
+    rows = [(user, item, 1) for user in range(9) for item in ("cup", "saucer")]
+    rows += [(9, "cup", 500), (9, "rug", 500), (10, "rug", 1)]
+    model = jaxemf.fit(Dataset.from_frames(pd.DataFrame(rows, columns=["user", "item", "qty"])))
+    assert model.similar_items("cup")["item"].tolist() == ["saucer", "rug"]

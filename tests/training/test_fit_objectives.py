@@ -14,6 +14,7 @@ from jaxemf.errors import DataError, SettingError
 from jaxemf.graphs.algebra.spectrum import condense, spectrum
 from jaxemf.graphs.interest import interest
 from jaxemf.graphs.profiles import descriptions, item_profiles, user_profiles
+from jaxemf.objectives.tuned import noise_level
 from jaxemf.serving.scorers.neighborhood import neighborhood
 from jaxemf.training import fit_ranker
 
@@ -70,9 +71,12 @@ def test_the_rankers_scores_are_factors_plus_neighbors_of_the_residual():
     hyper = {"threshold": 0.5, "neighbors": 0.8, "content": 0, "popularity": 0.1, "baseline": 0}
     scorer = neighborhood(DATA, interest(DATA), Params(P, Q), hyper)
     residual = X - P @ Q.T
-    neighbors = X @ residual.T @ residual / np.linalg.norm(residual, 2) ** 2
+    own = np.where(M & (R < 3), -0.1 * interest(DATA, contrast=0).dense(), X)
+    ridge = 0.5 * noise_level(DATA.user_counts, DATA.item_counts)
+    users = P + (own - X) @ Q @ np.linalg.inv(Q.T @ Q + ridge * np.eye(Q.shape[1]))
+    neighbors = own @ residual.T @ residual / np.linalg.norm(residual, 2) ** 2
     scores = scorer.rows(USERS)
-    np.testing.assert_allclose(scores, (P @ Q.T + 0.8 * neighbors) * POPULARITY**0.3, atol=2e-3)
+    np.testing.assert_allclose(scores, (users @ Q.T + 0.8 * neighbors) * POPULARITY**0.3, atol=2e-3)
 
     users, items = np.divmod(np.arange(0, R.size, 7), R.shape[1])
     shares, baselines = scorer.contributions(users, items)

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import jaxemf
-from jaxemf import Dataset, datasets, losses, runtime, split
+from jaxemf import Dataset, datasets, losses, machine, split
 from jaxemf.errors import DataError, DivergenceError, LimitError, SettingError
 from jaxemf.solvers import layout, sgd
 from jaxemf.solvers.newton import Newton
@@ -56,7 +56,7 @@ def test_the_result_does_not_depend_on_the_number_of_cores(name, monkeypatch):
     monkeypatch.setattr(layout, "block_count", lambda *_: 4)
     found = []
     for cores in (1, 2, 6):
-        monkeypatch.setattr(runtime, "core_count", lambda cores=cores: cores)
+        monkeypatch.setattr(machine, "core_count", lambda cores=cores: cores)
         found.append(jaxemf.train(losses.named(name), parts()[0], solver="sgd", biases=True).params)
     assert_same(found[0], found[1])
     assert_same(found[0], found[2])
@@ -104,9 +104,27 @@ def test_the_default_step_suits_large_weights(hyper):
     assert rmse(model) < 1.01 * mean_rmse()
 
 
-def test_constant_ratings_are_predicted():
-    model = jaxemf.train(losses.mf, dataset([0, 0, 1], [0, 1, 1], 4.0))
-    assert model.predict(1, 0) == 4
+def rated_only(params, arrays, hyper):
+    dots = (params.users[arrays.users] * params.items[arrays.items]).sum(1)
+    return ((arrays.ratings - dots) ** 2).sum()
+
+
+def all_pairs(params, arrays, hyper):
+    return rated_only(params, arrays, hyper) + 0.1 * ((params.users @ params.items.T) ** 2).sum()
+
+
+@pytest.mark.parametrize("values", [{}, {"rating": 4}, {"clicks": [2] + [1] * 599}])
+def test_equal_values_are_refused_unless_the_loss_sees_all_pairs(values):
+    pairs = datasets.generate(40, 50, 600).to_frame()[["user", "item"]]
+    data = jaxemf.Dataset.from_frames(pairs.assign(**values))
+    for loss in (losses.mf, rated_only):
+        with pytest.raises(DataError, match=r"nothing to learn.*jaxemf\.fit"):
+            jaxemf.train(loss, data)
+    with pytest.raises(DataError, match="nothing to learn"):
+        jaxemf.sweep(losses.mf, data, {"beta": [0.1]})
+    assert len(jaxemf.train(all_pairs, data, epochs=2).recommend(1)) == 10
+    if "rating" in values:
+        assert jaxemf.fit(data).predict(1, 2) == 4
 
 
 @pytest.mark.parametrize(
@@ -200,7 +218,7 @@ def test_a_resumed_run_gives_the_same_result(name, options, saves, tmp_path, mon
     assert len(written) == len(whole.history)  # no epoch ran twice
     assert_same(resumed.params, whole.params)
     pd.testing.assert_frame_equal(resumed.history, whole.history)
-    with pytest.raises(SettingError, match="other data or other settings"):
+    with pytest.raises(SettingError, match="other data, other settings"):
         run(checkpoint=tmp_path / "run", seed=1)
     monkeypatch.setattr("jaxemf.training.checkpoint.__version__", "0.0.1")
     with pytest.raises(SettingError, match="another release"):

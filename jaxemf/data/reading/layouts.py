@@ -1,6 +1,7 @@
 """What the values of a table show of its layout, where its names do not."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -80,8 +81,10 @@ def numbers_in(table: Table, at: int) -> pd.Series | None:
 def refuse_wide(table: Table, kind: str) -> None:
     """Refuse a table with a row for each user and a column for each item."""
     samples = (numbers_in(table, at) for at in range(len(table.names) - 1, 0, -1))
-    rated = list(itertools.takewhile(lambda s: s is not None, itertools.islice(samples, 50)))
-    tops = np.array([column.iloc[int(len(column) > 9) :].abs().max() for column in rated])  # type: ignore[union-attr]
+    rated: list[Any] = list(
+        itertools.takewhile(lambda s: s is not None, itertools.islice(samples, 50))
+    )
+    tops = np.array([column.iloc[int(len(column) > 9) :].abs().max() for column in rated])
     rest = len(table.names) - len(rated)
     if kind == "ratings" and len(rated) >= 3 and (rest <= 3 or len(rated) == 50):
         # Ids outgrow ratings, unless the table is tiny.

@@ -18,6 +18,7 @@ from jaxemf.evaluation.explainability import EXPLAINABILITY, explainability_curv
 from jaxemf.evaluation.figures.canvas import BLUE, GRAY, canvas, legend, literal, title_of
 from jaxemf.evaluation.figures.sweep_plot import finished, heat_map
 from jaxemf.evaluation.figures.tag_plot import tag_graph
+from jaxemf.graphs import GraphSet
 
 if TYPE_CHECKING:
     from jaxemf.serving.model import Model
@@ -76,15 +77,19 @@ def explainability_curves(
     Args:
         models: by name, models or finished `explainability_curve` tables.
         ax: one per metric; a single one gets the first metric.
-        options: as for `explainability_curve`, such as `graph` and `n`.
+        options: as for `explainability_curve`, such as `graph` and `n`. Several models are all
+            measured against a named graph's default settings, not their own.
     """
     names = [metrics] if isinstance(metrics, str) else list(metrics)
     check_names("metric", names, EXPLAINABILITY)
     figure, axes = canvas(ax, (1.2 + 3.4 * len(names), 3.6), len(names))
-    entries = []
+    trained = sum(not isinstance(one, pd.DataFrame) for one in _named(models).values())
+    entries, graph, yardstick = [], options.pop("graph", "user_neighbors"), None
     for place, (name, curve) in enumerate(_named(models).items()):
         if not isinstance(curve, pd.DataFrame):
-            curve = explainability_curve(curve, thetas, **options)
+            if yardstick is None or yardstick.data is not curve.data:
+                yardstick = GraphSet(curve.data) if trained > 1 else curve.graphs
+            curve = explainability_curve(curve, thetas, yardstick.explaining(graph), **options)
         curve, marker = curve.sort_values("theta"), _MARKERS[place % len(_MARKERS)]
         for panel, metric in zip(axes, names, strict=False):
             (line,) = panel.plot(curve["theta"], curve[metric], marker=marker, ms=4, clip_on=False)

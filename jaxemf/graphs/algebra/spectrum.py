@@ -9,7 +9,7 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
 
-from jaxemf import runtime
+from jaxemf import threads
 from jaxemf.graphs.algebra import blocks
 
 _SPARE = 16  # more columns than asked for, so that the last ones converge too
@@ -31,7 +31,7 @@ def multiply(*factors: Any) -> np.ndarray:
     def part(run: slice) -> np.ndarray:
         return functools.reduce(lambda right, left: left @ right, matrices[::-1], table[:, run])
 
-    return np.hstack(runtime.parallel(part, blocks.slices(table.shape[1], _COLUMNS)))
+    return np.hstack(threads.parallel(part, blocks.slices(table.shape[1], _COLUMNS)))
 
 
 def spectrum(
@@ -85,7 +85,7 @@ def whiten(table: np.ndarray, ridge: float = 0.0, floor: float = 1e-12) -> np.nd
         rows = table[run].astype(np.float64)
         return rows.T @ rows
 
-    gram = sum(runtime.parallel(gram_of, blocks.slices(len(table), _ROWS)), np.zeros(()))
+    gram = sum(threads.parallel(gram_of, blocks.slices(len(table), _ROWS)), np.zeros(()))
     ridge = max(ridge, floor * float(np.linalg.norm(gram))) or 1.0
     root = scipy.linalg.cholesky(gram + ridge * np.eye(len(gram)))
     return table @ scipy.linalg.lapack.dtrtri(root)[0].astype(np.float32)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 import scipy.sparse as sp
 
-from jaxemf import runtime
+from jaxemf import threads
 from jaxemf.graphs.algebra import blocks
 from jaxemf.graphs.algebra.blocks import Block
 
@@ -135,7 +135,7 @@ def collect(find: Callable[[slice], Lists], runs: list[slice], n_rows: int, k: i
     def fill(rows: slice) -> None:
         cols[rows], values[rows] = find(rows)
 
-    runtime.parallel(fill, runs)
+    threads.parallel(fill, runs)
     return cols, values
 
 

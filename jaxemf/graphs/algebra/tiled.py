@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxemf import runtime
+from jaxemf import runtime, threads
 from jaxemf.graphs.algebra import blocks
 from jaxemf.graphs.algebra.factor import Tiles, multiply, pad, panel_width
 from jaxemf.graphs.algebra.strongest import Lists, Shortlists, empty_lists, most_rows
@@ -106,7 +106,7 @@ def nearest_in_tiles(
     for own, rows in enumerate(runs):
         panel = runtime.place(side(own, width, [each.panel(rows, width) for each in tiles]), mesh)
         # The devices of a mesh must meet their collectives in one order.
-        each = runtime.parallel if mesh is None else map
+        each = threads.parallel if mesh is None else map
         list(each(partial(meet, panel, own), range(own if on_host else 0, len(runs))))
     cols, values = empty_lists(len(sizes), k)
     for run, shortlists in zip(runs, best, strict=True):

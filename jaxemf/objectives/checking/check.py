@@ -14,6 +14,7 @@ from jaxemf.errors import SettingError
 from jaxemf.objectives.arrays import Arrays, Hyper, Params
 from jaxemf.objectives.checking.findings import Finding, GradientReport, compare, table_fault
 from jaxemf.objectives.formula import Formula
+from jaxemf.objectives.identity import sealed
 from jaxemf.objectives.objective import Objective
 from jaxemf.runtime import kernel
 
@@ -68,17 +69,24 @@ class _Trial(NamedTuple):
 class Check:
     """One comparison of two gradients, at one point."""
 
-    def __init__(self, loss: Objective, mine: Any, params: Params, arrays: Any, tolerance: float):
+    def __init__(
+        self, loss: Objective, mine: Any, point: tuple[Params, Any, Any], tolerance: float
+    ):
+        params, arrays, hyper = point
         self.loss, self.my_gradient, self.tolerance = loss, mine, tolerance
         self.params, self.arrays = params, arrays
-        self.formula = loss.formula.with_biases(params.user_bias is not None)
+        formula = loss.formula.with_biases(params.user_bias is not None)
+        self.formula, self.hyper = sealed(formula, params, arrays, hyper), hyper
         self.terms: dict[str, Any] = {}
         for term in self.formula.terms:
             repeats = sum(known.name == term.name for known in self.terms.values())
             self.terms[f"{term.name} #{repeats + 1}" if repeats else term.name] = term
         self.weights = {name: term.weights for name, term in self.terms.items()}
+        # A threshold or an exponent multiplies nothing, so setting it to 0 isolates no term.
+        self.multipliers = list(filter(self.is_linear_in, hyper))
 
-    def report(self, hyper: dict[str, Any], random: Any) -> GradientReport:
+    def report(self, random: Any) -> GradientReport:
+        hyper = self.hyper
         first, findings, errors, differences, sound = self.trial(hyper), [], {}, {}, []
         for name, table in _tables(self.params).items():
             mine = first.mine.get(name)
@@ -113,6 +121,13 @@ class Check:
         gradients = _term_gradients(self.formula, self.params, self.arrays, hyper)
         return dict(zip(self.terms, map(_tables, gradients), strict=True))
 
+    def is_linear_in(self, weight: str) -> bool:
+        """Whether the gradient changes in proportion to `weight`, from 0 to past its value."""
+        sizes = max(abs(self.hyper[weight]), 1) * np.array([0, 0.01, 2])
+        gradients = (self.autodiff(self.hyper | {weight: size}) for size in sizes)
+        none, little, much = (np.concatenate(jax.tree.leaves(each), None) for each in gradients)
+        return bool(_norm(200 * (little - none) - (much - none)) <= 1e-6 * _norm(much))
+
     def slopes(self, hyper: Hyper, weight: str) -> dict[str, Tables]:
         """How much each term's gradient grows per unit of `weight`."""
         step = max(abs(hyper[weight]), 1)
@@ -122,7 +137,7 @@ class Check:
     def trial(self, hyper: dict[str, Any]) -> _Trial:
         terms = self.autodiff(hyper)
         # A plain function declares no terms, so what each weight multiplies stands for one.
-        for weight in hyper if self.loss.plain else ():
+        for weight in self.multipliers if self.loss.plain else ():
             for name, slope in self.slopes(hyper, weight).items():
                 if not self.weights[name] and any(table.any() for table in slope.values()):
                     part = {table: hyper[weight] * slope[table] for table in slope}
@@ -152,6 +167,10 @@ class Check:
                 # An exponent, say, may overflow when raised.
                 if all(np.isfinite(trial.error(name)) for name in tables):
                     yield f" Seen at {weight}={larger:.3g}.", trial
+            if value and weight not in self.multipliers:  # a threshold may have to fall to show
+                trial = self.trial(first.hyper | {weight: value / 30})
+                if all(np.isfinite(trial.error(name)) for name in tables):
+                    yield f" Seen at {weight}={value / 30:.3g}.", trial
 
     def finite_differences(self, trial: _Trial, name: str, random: Any) -> tuple[float, list[Any]]:
         """The error of my gradient along a random direction, and the terms that fool autodiff."""
@@ -183,14 +202,14 @@ class Check:
         slack = self.tolerance * trial.size(name)
         if found := _as_multiples(trial, name, slack):
             return found
-        for weight in trial.hyper:
+        for weight in self.multipliers:
             if terms := [term for term in trial.terms if weight in self.weights[term]]:
                 off = self.trial(trial.hyper | {weight: np.float64(0)})
                 # A term that outlives its weight is isolated only in part.
                 owners = " + ".join(t + f"[{weight}]" * off.acts(t, name) for t in terms)
                 mine, true = trial.mine[name] - off.mine[name], trial.true(name) - off.true(name)
                 found += compare(name, owners, mine, true, slack)
-        bare = self.trial(dict.fromkeys(trial.hyper, np.float64(0)))
+        bare = self.trial(trial.hyper | dict.fromkeys(self.multipliers, np.float64(0)))
         rest = " + ".join(term for term in bare.terms if bare.acts(term, name, self.tolerance))
         multiples = _as_multiples(bare, name, slack)
         found += multiples or compare(name, rest or None, bare.mine[name], bare.true(name), slack)

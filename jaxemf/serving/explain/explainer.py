@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse as sp
 
-from jaxemf import runtime
+from jaxemf import threads
 from jaxemf.data.dataset import Dataset
 from jaxemf.serving.explain.attribution import attribute
 from jaxemf.serving.explain.explanation import NO_EVIDENCE, Explanation
 from jaxemf.serving.explain.labels import LabelStyle, SemanticStyle, TagStyle
 from jaxemf.serving.explain.neighbors import Findings, InfluenceStyle, NeighborStyle, crowd_evidence
 from jaxemf.serving.explain.tables import Ratings
-from jaxemf.serving.explain.wording import Wording, raw_id
+from jaxemf.serving.explain.wording import FEWEST_PEOPLE, Wording, raw_id
 
 if TYPE_CHECKING:
     from jaxemf.graphs import GraphSet
@@ -139,10 +139,12 @@ class Explainer:
 
         def one(item: int) -> Explanation:
             ratings = raters.data[slice(*raters.indptr[item : item + 2])]
-            liked = int((ratings >= self._own.threshold).sum())
-            said = words.crowd(words.people(len(ratings)), len(ratings), liked)
-            crowd = crowd_evidence(said, people, ratings, words)
-            text = f"Popular, not personal: {said}" if liked else f"Not personal: {said}"
+            liked, crowd = int((ratings >= self._own.threshold).sum()), None
+            text = "Not personal: too few people know this to say more."
+            if len(ratings) >= FEWEST_PEOPLE:
+                said = words.crowd(f"{len(ratings):,} people", len(ratings), liked)
+                crowd = crowd_evidence(said, people, ratings, words)
+                text = f"Popular, not personal: {said}" if liked else f"Not personal: {said}"
             return Explanation(
                 None, words.item(item), words.title(item), False, text, popularity=crowd
             )
@@ -164,7 +166,7 @@ class Explainer:
             list(map(words.both, count(~np.isnan(mine)), liked)),
             *(style.in_common(item_row, others) for style in facts.labels.values()),
         ]
-        nothing = "The data show nothing that they have in common."
+        nothing = "The data show too little that they have in common."
         return [" ".join(filter(None, parts)) or nothing for parts in zip(*columns, strict=True)]
 
     def _in_blocks(
@@ -186,7 +188,7 @@ class Explainer:
                 found["attribution"] = attribute(own, words, users, shares, baselines)
             return build(users, items, found)
 
-        blocks = runtime.parallel(block, range(0, len(all_users), _BLOCK))
+        blocks = threads.parallel(block, range(0, len(all_users), _BLOCK))
         return list(itertools.chain.from_iterable(blocks))
 
 

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from jaxemf.graphs.algebra.blocks import pattern
 from jaxemf.graphs.algebra.strongest import members
 from jaxemf.serving.explain.explanation import Bar, CrowdEvidence, InfluenceEvidence, SimilarItem
 from jaxemf.serving.explain.tables import Ratings
-from jaxemf.serving.explain.wording import Wording, listings, number
+from jaxemf.serving.explain.wording import FEWEST_PEOPLE, Wording, listings, number
 
 NAMED = 3  # titles or tags in one sentence
 
@@ -42,8 +43,8 @@ class NeighborStyle:
         self.sentence = functools.cache(self._sentence)
 
     def _sentence(self, people: int, rated: int, liked: int) -> str:
-        who = f"{rated} of the {people} people" if people > 1 else "The person"
-        return self.words.crowd(f"{who} most like you", rated, liked) if rated else ""
+        who = f"{rated} of the {people} people most like you"
+        return self.words.crowd(who, rated, liked) if rated >= FEWEST_PEOPLE else ""
 
     def find(self, own: Ratings, users: np.ndarray, items: np.ndarray) -> Findings:
         near = self.neighbors[users]
@@ -55,11 +56,16 @@ class NeighborStyle:
         def detail(pair: int) -> CrowdEvidence:
             return crowd_evidence(texts[pair], people[pair], ratings[pair, rated[pair]], self.words)
 
-        return Findings(texts, liked > 0, detail)
+        return Findings(texts, (liked > 0) & (rated.sum(1) >= FEWEST_PEOPLE), detail)
 
     def support(self, own: Ratings, users: np.ndarray) -> np.ndarray:
-        likes = self.everyone.likes
-        return (members(self.neighbors[users], likes.shape[0], bool) @ likes).toarray()
+        near = members(self.neighbors[users], self._rated.shape[0])
+        rated, liked = ((near @ table).toarray() for table in (self._rated, self.everyone.likes))
+        return (rated >= FEWEST_PEOPLE) & (liked > 0)
+
+    @functools.cached_property
+    def _rated(self) -> sp.csr_array:
+        return pattern(self.everyone.matrix)
 
 
 class InfluenceStyle:

@@ -11,6 +11,7 @@ import pandas as pd
 from jaxemf.data.dataset import Dataset
 from jaxemf.text import plain
 
+FEWEST_PEOPLE = 5  # in any group that is described: a smaller one gives away its members
 REMEMBERED = 2**16  # phrases of one kind, kept because lists repeat them
 _MOST_LEVELS = 12  # bars in a histogram; a finer scale is binned
 
@@ -88,25 +89,18 @@ class Wording:
 
     def _crowd(self, who: str, rated: int, liked: int) -> str:
         """What `rated` people, named by `who`, made of an item."""
-        did, gave, give = ("chose", "chose", "choose") if self.counts else ("rated", "gave", "give")
-        if not rated or (self.counts and rated == liked):
+        did = "chose" if self.counts else "rated"
+        if self.counts and rated == liked:
             return f"{who} {did} this."
-        if rated == 1:
-            verdict = f"and {gave}" if liked else f"but did not {give}"
-            return f"{who} {did} this {verdict} it {self.praise}."
-        share = {0: "none", rated: "both" if rated == 2 else "all"}.get(liked, f"{liked:,}")
-        return f"{who} {did} this; {share} {gave} it {self.praise}."
+        share = {0: "none", rated: "all"}.get(liked, f"{liked:,}")
+        return f"{who} {did} this; {share} {'chose' if self.counts else 'gave'} it {self.praise}."
 
     def both(self, rated: int, liked: int) -> str:
         """What the people who know two items made of them."""
-        said = f"{self.people(rated)} {'chose' if self.counts else 'rated'} both"
+        said = f"{rated:,} people {'chose' if self.counts else 'rated'} both"
         if liked and not (self.counts and liked == rated):
-            said += f", and {liked:,} liked both" if rated > 1 else " and liked both"
-        return f"{said}." if rated else ""
-
-    def people(self, count: int) -> str:
-        """As in "1 person" or "1,200 people"."""
-        return "1 person" if count == 1 else f"{count:,} people"
+            said += f", and {liked:,} liked both"
+        return f"{said}." if rated >= FEWEST_PEOPLE else ""
 
     def some(self, count: int, adjective: str = "") -> str:
         """As in "1 film" or "3 similar films"."""

@@ -1,5 +1,6 @@
 """A zip of named arrays and a JSON header, written atomically and read without running code."""
 
+import contextlib
 import json
 import math
 import os
@@ -19,6 +20,7 @@ from jaxemf.errors import LimitError, ModelFileError, SettingError
 
 VERSION = 2
 _HEADER = "jaxemf.json"
+_ZIP_HEAD = 30  # bytes before the name of a zip's first member
 # What zipfile, json and NumPy raise on bytes that they cannot make sense of.
 _DAMAGE = (
     zipfile.BadZipFile, zlib.error, tokenize.TokenError,
@@ -26,7 +28,7 @@ _DAMAGE = (
 )  # fmt: skip
 
 
-def check_destination(path: str | os.PathLike[str]) -> Path:
+def check_destination(path: str | os.PathLike[str], kind: str = "model") -> Path:
     """The real file behind `path`. Call it before long work whose result is to go there."""
     target = Path(path).resolve()  # a link stays a link
     if target.exists() and not target.is_file():
@@ -37,6 +39,15 @@ def check_destination(path: str | os.PathLike[str]) -> Path:
         target.exists() and not os.access(target, os.W_OK)
     ):
         raise SettingError(f"cannot save to {path}: it is read-only. Choose another place.")
+    if target.exists() and target.stat().st_size:
+        # The header is the zip's first member, so even a file that is cut off shows its kind.
+        mark = f'{_HEADER}{{"kind": "{kind}"'.encode()
+        with target.open("rb") as file:
+            if file.read(_ZIP_HEAD + len(mark))[_ZIP_HEAD:] != mark:
+                raise SettingError(
+                    f"cannot save to {path}: that would overwrite a file that is not a jaxemf "
+                    f"{kind} file. Name another, or delete it first."
+                )
     return target
 
 
@@ -44,7 +55,7 @@ def write(
     path: str | os.PathLike[str], kind: str, header: Mapping[str, Any], arrays: Mapping[str, Any]
 ) -> None:
     """Save a JSON-able header and arrays. Whatever fails, an earlier file at `path` stays whole."""
-    target = check_destination(path)
+    target = check_destination(path, kind)
     envelope = {"kind": kind, "version": VERSION, "release": __version__, "header": header}
     text = json.dumps(envelope, default=_plain)
     tables = {name: np.asarray(array) for name, array in arrays.items()}
@@ -62,7 +73,8 @@ def write(
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error
     finally:
         draft.unlink(missing_ok=True)
-    if os.name == "posix":  # the new name must reach the disk too
+    # The new name should reach the disk too. Where a folder cannot be synced, the file is whole.
+    with contextlib.suppress(OSError):
         folder = os.open(target.parent, os.O_RDONLY)
         try:
             os.fsync(folder)

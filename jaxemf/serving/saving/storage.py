@@ -15,6 +15,7 @@ from jaxemf.graphs.interest import Weighting
 from jaxemf.objectives.arrays import Params
 from jaxemf.serving.model import Model
 from jaxemf.serving.saving import archive
+from jaxemf.serving.saving.departed import without_departed
 from jaxemf.serving.saving.encoding import Codec
 from jaxemf.serving.scorers.corrected import Corrected
 from jaxemf.serving.scorers.neighborhood import Neighborhood
@@ -41,6 +42,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     if jax.process_index() != 0:  # every process holds the same model
         return
     archive.check_destination(path)
+    model = without_departed(model)
     for name in ("user_neighbors", "item_neighbors"):
         model.graphs.get(name)  # found once now, rather than by every process that explains
     codec = Codec(RECORDS)

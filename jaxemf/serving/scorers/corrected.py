@@ -46,6 +46,10 @@ class Corrected(Scorer):
     def rows(self, users: np.ndarray) -> np.ndarray:
         return self.base.rows(users) + self._weights.rows(self.errors[users])
 
+    def of_users(self, rows: np.ndarray) -> Corrected:
+        base = self.base.of_users(rows)
+        return Corrected(base, self.errors[rows], self.links, base.known_users, self.known_items)
+
     def fits(self, users: int, items: int) -> bool:
         return (
             super().fits(users, items)

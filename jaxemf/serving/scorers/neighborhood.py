@@ -1,7 +1,7 @@
 """The scores of the ranking objective: factors, plus neighbors for what the factors miss.
 
 With X the users × items interest, R = X − PQᵀ what the factors leave of it, and F the items'
-tags and features, a person whose interest is the row x has the scores
+tags and features, a person whose interest is the row x, with dislikes below zero, has the scores
 
     (p Qᵀ + a · x RᵀR + b · x FFᵀ) ∘ boost,    p = x Q (QᵀQ + τI)⁻¹.
 
@@ -79,8 +79,15 @@ class Neighborhood(Scorer):
     def for_histories(self, histories: sp.csr_array) -> Neighborhood:
         known = blocks.lengths(histories) > 0
         offsets = np.zeros((len(known), self.offsets.shape[1]), np.float32)
-        interest = self.weighting(histories)
+        interest = self.weighting.signed(histories)
         return dataclasses.replace(self, interest=interest, offsets=offsets, known_users=known)
+
+    def of_users(self, rows: np.ndarray) -> Neighborhood:
+        weights = self.weights
+        links = weights.links[np.r_[rows, len(weights.users) : weights.links.shape[0]]]
+        weights = dataclasses.replace(weights, links=links, users=weights.users[rows])
+        own = {name: getattr(self, name)[rows] for name in ("interest", "offsets", "known_users")}
+        return dataclasses.replace(self, weights=weights, **own)
 
     def fits(self, users: int, items: int) -> bool:
         weights, rule, rank = self.weights, self.weighting, len(self.weights.inverse)
@@ -90,7 +97,11 @@ class Neighborhood(Scorer):
             (weights.items, (items, rank)),
             (weights.inverse, (rank, rank)),
         ]
-        numbers = weights.links.data, self.interest.data, np.array(rule[:-1], float)
+        numbers = (
+            weights.links.data,
+            self.interest.data,
+            np.array([*rule[:5], rule.disliked or 0], float),
+        )
         return (
             super().fits(users, items)
             and all(table.shape == shape and np.isfinite(table).all() for table, shape in tables)
@@ -127,7 +138,10 @@ def neighborhood(data: Dataset, interest: Interest, params: Params, hyper: Hyper
         known[content.indices] = True
     votes = np.bincount(data.item_rows, np.where(data.ratings >= data.liked, _LIKE, 1), len(q))
     floor = ((_FLOOR + hyper["baseline"]) * votes / votes.max()).astype(np.float32)
-    return Neighborhood(weights, interest.weighting, x, offsets, floor, data.user_counts > 0, known)
+    own = interest.weighting.signed(data.matrix)
+    return Neighborhood(
+        weights, interest.weighting, own, offsets, floor, data.user_counts > 0, known
+    )
 
 
 def _residual_norm(x: sp.csr_array, p: np.ndarray, q: np.ndarray) -> float:

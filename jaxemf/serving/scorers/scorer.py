@@ -72,6 +72,10 @@ class Scorer(abc.ABC):
         """A scorer whose users are the rows of `histories`, or None if that takes a fold-in."""
         return None
 
+    def of_users(self, rows: np.ndarray) -> Scorer:
+        """The scorer of only these users; the others are cold. Saving asks."""
+        raise NotImplementedError
+
     def fits(self, users: int, items: int) -> bool:
         """Whether the arrays suit a data set of this shape. Loading asks."""
         masks = self.known_users, self.known_items
@@ -125,6 +129,10 @@ class Factors(Scorer):
         places = np.full(len(norms), -1, np.int32)
         places[best] = np.arange(_HEAD)
         return Head(few, best, places, norms[rest].max(), self.item_offsets[rest].max())
+
+    def of_users(self, rows: np.ndarray) -> Factors:
+        names = "users", "user_offsets", "known_users"
+        return dataclasses.replace(self, **{name: getattr(self, name)[rows] for name in names})
 
     def fits(self, users: int, items: int) -> bool:
         tables = self.users, self.items, self.user_offsets, self.item_offsets

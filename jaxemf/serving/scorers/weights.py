@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import scipy.sparse as sp
 
-from jaxemf import limits, runtime
+from jaxemf import limits, runtime, threads
 from jaxemf.graphs.algebra import blocks
 from jaxemf.graphs.algebra.factor import Entries, Factor, multiply, pad
 from jaxemf.graphs.graph import Stored, by_row
@@ -57,7 +57,7 @@ class Weights:
             part = left if span.stop - span.start == len(scores) else left[span]
             np.multiply(self._symmetric_rows(part), self.boost, out=scores[span])
 
-        runtime.parallel(fill, self._spans(scores))
+        threads.parallel(fill, self._spans(scores))
         return scores
 
     def at(self, left: sp.csr_array, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
@@ -172,7 +172,7 @@ class Weights:
         def fill(span: slice) -> None:
             table[span, :size] = self._symmetric_rows(self._identity[span])
 
-        runtime.parallel(fill, self._spans(table))
+        threads.parallel(fill, self._spans(table))
         return _Tabled(self.links, self.users, self.items, self.inverse, self.boost, table)
 
 
@@ -187,7 +187,7 @@ class _Tabled(Weights):
 
     def _symmetric_rows(self, left: sp.csr_array) -> np.ndarray:
         count, size = left.shape
-        if self.links.nnz < _COMPILED_LINKS or not runtime.on_cpu():
+        if not _compiles(self.links):
             return (left @ self.table)[:, :size]
         return np.asarray(multiply(_entries(left, _BLOCK), self.table))[:count, :size]
 
@@ -205,13 +205,17 @@ class _Sparse:
         self.matrix, self.by_column = matrix, by_column
 
     def __matmul__(self, panel: np.ndarray) -> np.ndarray:
-        if panel.shape[1] != _PANEL or self.matrix.nnz < _COMPILED_LINKS or not runtime.on_cpu():
+        if panel.shape[1] != _PANEL or not _compiles(self.matrix):
             return (self.matrix if panel.shape[1] == 1 else self.by_column) @ panel
         return np.array(multiply(self._entries, panel))
 
     @cached_property
     def _entries(self) -> Any:
         return jax.device_put(_entries(self.matrix, self.matrix.shape[0]))
+
+
+def _compiles(matrix: sp.csr_array) -> bool:
+    return matrix.nnz >= _COMPILED_LINKS and runtime.can_compute() and runtime.on_cpu()
 
 
 def _entries(matrix: sp.csr_array, height: int) -> Entries:
