@@ -11,9 +11,18 @@ import pandas as pd
 
 import jaxemf
 from experiments.papers import asemf_page, pull
-from experiments.papers.study import Case, Row, Study, attempt, options, sample, scored, shuffled
+from experiments.papers.study import (
+    Case,
+    Row,
+    Study,
+    attempt,
+    curve,
+    options,
+    sample,
+    scored,
+    shuffled,
+)
 from jaxemf import Dataset, Params, baselines, datasets, graphs, losses, split
-from jaxemf.evaluation.explainability import EXPLAINABILITY
 from jaxemf.evaluation.uncertainty import by_user
 
 # The paper's procedure, step size and ridge.
@@ -100,9 +109,8 @@ def scores(name: str, model: Any, test: Dataset, built: Row, **row: Any) -> Iter
         found |= {"clipped": found["rmse"], "rmse": rmse}
     yield row | {"part": "table", **found}
     for graph, thetas in THETAS.items() if row["rank"] == 10 else ():
-        for theta in thetas:
-            point = scored(model, test, metrics=EXPLAINABILITY, graph=built[graph], theta=theta)
-            yield row | {"part": "curve", "graph": graph, "theta": theta, **point}
+        for point in curve(model, test, thetas, built[graph]):
+            yield row | {"part": "curve", "graph": graph, **point}
 
 
 def run(

@@ -25,7 +25,7 @@ TIE = 1e-4  # no table here, and none in the papers, shows a smaller difference
 READING = (
     "A verdict gives the mean paired difference (model − rival) with its 95% interval and the "
     "one-tailed t-test's p, against the best of the rivals that decide it. Intervals allow for "
-    "what the runs share: the test users, or the overlap of redrawn splits (see "
+    "what the runs share: the test users, and the overlap of redrawn splits (see "
     "[Significance](../evaluation.md#significance)). **Held** means p < 0.05 against every rival; "
     "**reversed**, that the interval lies on the wrong side of 0; **tie**, a difference under "
     "0.0001 whose interval stays within 0.001; **not shown**, none of these. A claim about several "
@@ -48,7 +48,7 @@ def compared(rows: pd.DataFrame, metric: str) -> Comparison:
         run = {"model": model, "seed": seed, metric: own[metric].mean()}
         if "test_fraction" in own:
             run["test_fraction"] = own["test_fraction"].mean()
-        elif "by_user" in own:
+        if "by_user" in own:
             run["by_user"] = {metric: np.mean([parts[metric] for parts in own["by_user"]], axis=0)}
         runs.append(run)
     return Comparison(pd.DataFrame(runs))

@@ -109,9 +109,16 @@ def attempt(loss: Any, data: Dataset, **settings: Any) -> jaxemf.Model | None:
 
 
 def scored(model: jaxemf.Model, test: Dataset, **keywords: Any) -> Row:
-    """`jaxemf.evaluate`, with what intervals on a fixed test set need."""
+    """`jaxemf.evaluate`, with what its intervals need."""
     scores = jaxemf.evaluate(model, test, **keywords)
     return {**scores, "by_user": scores.by_user}
+
+
+def curve(model: jaxemf.Model, test: Dataset, thetas: Iterable[float], graph: Any) -> Rows:
+    """MEP, MER and xF at each theta, `scored`."""
+    for theta in thetas:
+        keywords = {"metrics": ["mep", "mer", "xf"], "graph": graph, "theta": theta}
+        yield {"theta": theta, **scored(model, test, **keywords)}
 
 
 def side_by_side(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:

@@ -12,7 +12,17 @@ import pandas as pd
 import jaxemf
 from experiments import sources
 from experiments.papers import pull, tags_page
-from experiments.papers.study import Case, Row, Study, attempt, options, sample, shuffled
+from experiments.papers.study import (
+    Case,
+    Row,
+    Study,
+    attempt,
+    curve,
+    options,
+    sample,
+    scored,
+    shuffled,
+)
 from jaxemf import Dataset, baselines, datasets, graphs, losses, split
 
 FILTERS: Row = {"user_ratings": 50, "user_tags": 10, "item_ratings": 50, "item_tags": 10}
@@ -154,11 +164,11 @@ def scores(
         return
     metrics = ["rmse", "ndcg"] if model.rater else ["ndcg"]
     own: Row = {"candidates": "test", "gain": "linear", "scale": "unit"}
-    yield row | {"part": "table", **jaxemf.evaluate(model, test, metrics=metrics, **own)}
+    yield row | {"part": "table", **scored(model, test, metrics=metrics, **own)}
     if built:
-        yield row | {"part": "lists", **jaxemf.evaluate(model, test, metrics=["ndcg", "coverage"])}
+        yield row | {"part": "lists", **scored(model, test, metrics=["ndcg", "coverage"])}
         for graph, matrix in built.yardsticks().items():
-            for point in jaxemf.explainability_curve(model, THETAS, matrix).to_dict("records"):
+            for point in curve(model, test, THETAS, matrix):
                 yield row | {"part": "curve", "graph": graph, **point}
 
 

@@ -38,7 +38,7 @@ class Scores(dict[str, float]):
     Attributes:
         n, candidates, gain, scale, graph, theta: as given to `evaluate`.
         liked: the lowest rating that was relevant; None if every test pair was.
-        by_user: how each metric varies with the users, for a `Comparison` on one test set.
+        by_user: how each metric varies with the users, for a `Comparison`.
     """
 
     n: int

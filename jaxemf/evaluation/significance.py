@@ -31,9 +31,9 @@ class Comparison:
 
     Args:
         runs: a row per run: "model", "seed" or "fold" or both, and a column per metric.
-            Runs on the same data are not independent, so say how they share it. If each redrew the
-            split, add a column "test_fraction"; folds imply it. If all have one test set, add a
-            column "by_user" with each run's `scores.by_user`. `compare` does both.
+            Runs on the same data are not independent, so say what they share: in a column
+            "by_user", each run's `scores.by_user`; and in "test_fraction", the share that it held
+            out, if each redrew the split. Folds imply that share. `compare` does all this.
         confidence: the level of every interval.
 
     Attributes:

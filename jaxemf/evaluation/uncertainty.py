@@ -28,24 +28,26 @@ def estimate(values: np.ndarray, test_fraction: float, parts: np.ndarray | None)
 
     Args:
         test_fraction: of each run's own split of the same data; 0 if the runs do not redraw it.
-        parts: [runs, GROUPS], `by_user` of each run, if they all have the same test set.
+        parts: [runs, GROUPS], `by_user` of each run, if that is known.
     """
     runs = len(values)
     if not runs:
         return Estimate(np.nan, np.nan, np.nan, 0)
     spread = values.var(ddof=1) if runs > 1 else np.nan
+    # Splits of the same data overlap, so more of them tell ever less (Nadeau and Bengio 2003).
+    of_splits = spread * (1 / runs + test_fraction / (1 - test_fraction))
+    by_splits = Estimate(values.mean(), np.sqrt(of_splits), runs - 1, runs)
     if parts is None or (groups := np.count_nonzero(parts.any(axis=0))) < 2:
-        # Splits of the same data overlap, so more of them tell ever less (Nadeau and Bengio 2003).
-        variance = spread * (1 / runs + test_fraction / (1 - test_fraction))
-        return Estimate(values.mean(), np.sqrt(variance), runs - 1, runs)
+        return by_splits
 
-    # Users and seeds are crossed random effects. Their interaction is in both, and counts once.
+    # Users and runs are crossed random effects. Their interaction is in both, and counts once.
     unbiased = groups / (groups - 1)
-    of_users, of_seeds = unbiased * np.square(parts.mean(axis=0)).sum(), 0.0
+    of_users, of_runs = unbiased * np.square(parts.mean(axis=0)).sum(), 0.0
     if runs > 1:
-        of_seeds = max(spread - unbiased * parts.var(axis=0, ddof=1).sum(), 0) / runs
-    variance = of_users + of_seeds
-    noise = of_users**2 / (groups - 1) + of_seeds**2 / max(runs - 1, 1)  # Satterthwaite
-    return Estimate(
-        values.mean(), np.sqrt(variance), variance**2 / noise if noise else np.nan, runs
-    )
+        of_runs = max(spread - unbiased * parts.var(axis=0, ddof=1).sum(), 0) / runs
+    variance = of_users + of_runs
+    # The splits cannot show that every run has the same users, nor the users how training varies.
+    if not variance or (test_fraction and of_splits > variance):
+        return by_splits
+    freedom = variance**2 / (of_users**2 / (groups - 1) + of_runs**2 / max(runs - 1, 1))
+    return Estimate(values.mean(), np.sqrt(variance), freedom, runs)

@@ -13,8 +13,6 @@ from jaxemf.graphs.algebra import blocks
 from jaxemf.graphs.building import check_amount
 from jaxemf.graphs.graph import Stored, read_histories
 
-_DISLIKE = -0.1  # beside 1 for the mean rating
-
 
 class Weighting(NamedTuple):
     """The rule from a person's ratings to their interest, with its constants from training."""
@@ -38,8 +36,11 @@ class Weighting(NamedTuple):
         """
         interest = self(histories)
         if self.disliked is not None:
-            against = self._damped(histories, np.full(histories.nnz, _DISLIKE)).data
-            np.copyto(interest.data, against, where=histories.data < np.float32(self.disliked))
+            dislikes = histories.data < np.float32(self.disliked)
+            # They weigh more where little else is known of the person.
+            others = np.repeat(blocks.row_sums(histories, ~dislikes), blocks.lengths(histories))
+            against = self._damped(histories, -0.1 - 0.3 / (1 + others) ** 2)
+            np.copyto(interest.data, against.data, where=dislikes)
         return interest
 
     def _damped(self, histories: sp.csr_array, strength: np.ndarray) -> sp.csr_array:

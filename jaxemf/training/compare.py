@@ -42,8 +42,8 @@ def compare(
         models: by name: an objective; a dict of `train`'s arguments, "loss" among them; or a
             function from a training set, and `seed=` if it takes one, to a Model, such as
             `jaxemf.fit` or `baselines.popular`.
-        test: fixed test rows, so that seeds vary only the training. Intervals then cover the
-            choice of users too.
+        test: fixed test rows, so that seeds vary only the training. Intervals always cover
+            the choice of users.
         split: without `test`, each seed draws its own `split(data, seed=seed)`, and intervals allow
             for the overlap of those. One that takes no seed, such as `split.by_time`, gives a fixed
             test set.
@@ -75,9 +75,8 @@ def compare(
                 shared = {"test_fraction": fraction, "by_user": scores.by_user}
                 runs.append({"model": name, "seed": seed, **scores, **shared})
                 bar.update()
-    return Comparison(
-        pd.DataFrame(runs).drop(columns="by_user" if len(tests) > 1 else "test_fraction")
-    )
+    table = pd.DataFrame(runs)
+    return Comparison(table if len(tests) > 1 else table.drop(columns="test_fraction"))
 
 
 def _takes_seed(function: Callable[..., Any]) -> bool:

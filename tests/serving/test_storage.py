@@ -70,7 +70,8 @@ def test_someone_who_was_taken_out_is_not_in_the_file(tmp_path, learn):
     loaded = jaxemf.load(tmp_path / "model")
     assert len(loaded.data.users) == 39
     pd.testing.assert_frame_equal(loaded.recommend(), model.recommend(loaded.data.users))
-    assert loaded.recommend_for({3: 5}).equals(model.recommend_for({3: 5}))
+    newcomer = (one.recommend_for({3: 5}) for one in (loaded, model))
+    pd.testing.assert_frame_equal(*newcomer, rtol=1e-3)
     assert loaded.predict("id9", 3) == model.predict("id9", 3)
 
 

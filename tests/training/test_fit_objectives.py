@@ -71,7 +71,8 @@ def test_the_rankers_scores_are_factors_plus_neighbors_of_the_residual():
     hyper = {"threshold": 0.5, "neighbors": 0.8, "content": 0, "popularity": 0.1, "baseline": 0}
     scorer = neighborhood(DATA, interest(DATA), Params(P, Q), hyper)
     residual = X - P @ Q.T
-    own = np.where(M & (R < 3), -0.1 * interest(DATA, contrast=0).dense(), X)
+    against = -0.1 - 0.3 / (1 + (M & (R >= 3)).sum(1, keepdims=True)) ** 2
+    own = np.where(M & (R < 3), against * interest(DATA, contrast=0).dense(), X)
     ridge = 0.5 * noise_level(DATA.user_counts, DATA.item_counts)
     users = P + (own - X) @ Q @ np.linalg.inv(Q.T @ Q + ridge * np.eye(Q.shape[1]))
     neighbors = own @ residual.T @ residual / np.linalg.norm(residual, 2) ** 2
