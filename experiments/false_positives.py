@@ -44,7 +44,7 @@ def trial(design: str, number: int, metrics: list[str], handicap: float) -> pd.S
 
         return learn
 
-    models = {"a": model(0, 0.3), "b": model(1, 0.3 * handicap)}
+    models = {"a": model(1, 0.3), "b": model(2, 0.3 * handicap)}
     found = jaxemf.compare(models, data, metrics=metrics, progress=False, **DESIGNS[design])
     return found.tests("a").set_index("metric")["p_value"]
 
