@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -26,8 +26,6 @@ _CPU_OPTIONS = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
-# LLVM unrolls the gather of rows this wide even so, unless it is bounds-checked and kept apart.
-UNROLLED_WIDTH = 32 if jax.__version_info__ >= (0, 12) else None
 with jax.ensure_compile_time_eval():
     _UNTRACED = get_opaque_trace_state()
 
@@ -62,6 +60,40 @@ def require_jax() -> None:
 def on_cpu() -> bool:
     """Whether JAX computes on the CPU by default."""
     return jax.default_backend() == "cpu"
+
+
+class Profile(NamedTuple):
+    """All that differs between a CPU, which wants steps that stay in cache, and an accelerator."""
+
+    threaded: bool  # Python threads share small steps; else an epoch or a batch is one program
+    selects_on_host: bool  # NumPy finds the largest entries faster than `top_k`
+    sparse_tiles: bool  # a thin tile is faster as a list of its entries
+    tile_height: int  # rows of a dense tile in a product
+    panel_bytes: int  # of a dense slice of a product's right-hand side
+    link_run: int  # entries of a sparse graph that a loss reads at a time
+    solver_tile: int  # ratings in one step of a solver
+    tallied: float  # ratings that suffice for the history's loss, which costs a third of an epoch
+    score_block: int  # scores that a list is selected from at a time
+    host_scores: float  # NumPy is done with this many before a kernel would have compiled
+    dot_precision: Any  # of row-by-row dot products; on a CPU, asking takes a slower routine
+    unrolled_width: int | None  # LLVM unrolls the gather of rows this wide, unless it is guarded
+
+
+CPU = Profile(
+    threaded=True, selects_on_host=True, sparse_tiles=True, tile_height=256, panel_bytes=2**25,
+    link_run=512, solver_tile=512, tallied=2**16, score_block=2**20, host_scores=np.inf,
+    dot_precision=None, unrolled_width=32 if jax.__version_info__ >= (0, 12) else None,
+)  # fmt: skip
+ACCELERATOR = Profile(
+    threaded=False, selects_on_host=False, sparse_tiles=False, tile_height=4096, panel_bytes=2**30,
+    link_run=2**20, solver_tile=2**15, tallied=np.inf, score_block=2**28, host_scores=2**24,
+    dot_precision="highest", unrolled_width=None,
+)  # fmt: skip
+
+
+def profile() -> Profile:
+    """The profile of the default device."""
+    return CPU if on_cpu() else ACCELERATOR
 
 
 def tracing() -> bool:

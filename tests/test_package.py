@@ -12,7 +12,10 @@ import pytest
 import jaxemf
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["data", "graphs", "objectives", "solvers", "serving", "evaluation", "training", "cli"]
+LAYERS = [
+    *("data", "linalg", "graphs", "objectives", "solvers"),
+    *("serving", "evaluation", "training", "cli"),
+]
 
 
 def python(*arguments, **options):

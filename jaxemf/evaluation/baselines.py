@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import DataError, SettingError, check_count
 from jaxemf.graphs import GraphSet
-from jaxemf.graphs.algebra import blocks
+from jaxemf.linalg import blocks
 from jaxemf.objectives.arrays import Params
 from jaxemf.serving.model import Model
 from jaxemf.serving.scorers import fallback

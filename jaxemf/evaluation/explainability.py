@@ -10,7 +10,8 @@ import pandas as pd
 from jaxemf import threads
 from jaxemf.errors import SettingError, check_count
 from jaxemf.graphs import Graph, above
-from jaxemf.graphs.algebra import blocks
+from jaxemf.linalg import blocks
+from jaxemf.linalg.lookup import Lookup
 
 if TYPE_CHECKING:
     from jaxemf.serving.model import Model
@@ -55,7 +56,7 @@ def measure(
 
     def shares(span: slice) -> np.ndarray:
         rows, listed = users[span], lists[span]
-        cells, seen = blocks.Cells(graph.block(rows)), ratings[rows]
+        cells, seen = Lookup(graph.block(rows)), ratings[rows]
         in_list = cells.at(np.arange(len(rows))[:, None], np.maximum(listed, 0))
         hits = (above(in_list, levels[..., None]) & (listed >= 0)).sum(2)
         of_seen = above(cells.at(blocks.row_of(seen), seen.indices), levels)
@@ -72,7 +73,7 @@ def measure(
     }
 
 
-def _count_above(cells: blocks.Cells, thetas: np.ndarray) -> np.ndarray:
+def _count_above(cells: Lookup, thetas: np.ndarray) -> np.ndarray:
     """[thetas, rows]: the cells above each theta, in time that follows the stored ones."""
     if cells.table is not None:  # counting packed bits is several times as fast as summing booleans
         marks = (np.packbits(above(cells.table, theta), 1) for theta in thetas)

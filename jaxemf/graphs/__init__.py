@@ -6,8 +6,8 @@ A builder takes a `Dataset` and settings and returns a `Graph`.
 from jaxemf.graphs.building import BUILDERS
 from jaxemf.graphs.collection import AS_PRINTED, GraphSet
 from jaxemf.graphs.features import item_features, semantic
-from jaxemf.graphs.graph import Graph, above
-from jaxemf.graphs.links import Links
+from jaxemf.graphs.given import personal
+from jaxemf.graphs.graph import Graph, Matrix, above
 from jaxemf.graphs.neighbors import item_neighbors, user_neighbors
 from jaxemf.graphs.tag_content import (
     extended_tag_similarity,
@@ -17,6 +17,7 @@ from jaxemf.graphs.tag_content import (
 )
 from jaxemf.graphs.tag_links import item_tag_similarity, user_tag_similarity
 from jaxemf.graphs.tags import tag_explainability, tag_preference, tag_relevance, tag_share
+from jaxemf.linalg.links import Links
 
 __all__ = [
     "AS_PRINTED",
@@ -24,11 +25,13 @@ __all__ = [
     "Graph",
     "GraphSet",
     "Links",
+    "Matrix",
     "above",
     "extended_tag_similarity",
     "item_features",
     "item_neighbors",
     "item_tag_similarity",
+    "personal",
     "semantic",
     "tag_cooccurrence",
     "tag_explainability",

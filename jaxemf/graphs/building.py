@@ -1,27 +1,27 @@
-"""What the built-in builders share: checks, a record of their settings, and reusable state."""
+"""What the built-in builders share: checks, and a record of their settings."""
 
 from __future__ import annotations
 
 import functools
-import hashlib
 import inspect
-import json
 import math
 import numbers
 from collections.abc import Callable, Mapping
-from contextvars import ContextVar
-from typing import Any, TypeVar, cast
+from typing import Any
 
+import chex
+import jax
 import numpy as np
 
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import DataError, SettingError, check_names
-from jaxemf.graphs.algebra.blocks import pattern
-from jaxemf.graphs.graph import Graph, as_graph
+from jaxemf.graphs.cache import Cache, Once
+from jaxemf.graphs.given import as_graph
+from jaxemf.graphs.graph import Graph
+from jaxemf.linalg.blocks import pattern
+from jaxemf.linalg.traced import is_traced
 
 Builder = Callable[..., Any]
-State = dict[str, np.ndarray]
-B = TypeVar("B", bound=Builder)
 
 BUILDERS: dict[str, Builder] = {}
 READS: dict[str, tuple[str, ...]] = {}
@@ -34,73 +34,63 @@ _SIDE_DATA = {
     "item_features": ("features", "item and feature"),
 }
 
-# Set by a GraphSet while it builds: its data, and its cache of states by label.
-Cache = Callable[[str, Callable[[], State]], State]
-shared: ContextVar[tuple[Dataset, Cache] | None] = ContextVar("shared", default=None)
-_used: ContextVar[dict[str, Any]] = ContextVar("used")
 
+def builder(*reads: str) -> Callable[[Builder], Callable[..., Graph]]:
+    """Register a built-in builder that depends on these matrices of the Dataset.
 
-def digest(label: Any) -> str:
-    """A short name for any JSON value that is safe in any archive."""
-    return hashlib.sha256(json.dumps(label, sort_keys=True).encode()).hexdigest()[:16]
+    If its first parameter is `cache`, it is given one, and callers do not see that parameter.
+    """
 
-
-def costly(data: Dataset, label: Any, compute: Callable[[], State]) -> State:
-    """`compute()`, unless the GraphSet that is building already holds the arrays under `label`."""
-    key, owner = digest(label), shared.get()
-    # A user's builder may call a built-in one on a part of the data.
-    state = owner[1](key, compute) if owner and owner[0] is data else compute()
-    _used.get()[key] = state
-    return state
-
-
-def builder(*reads: str) -> Callable[[B], B]:
-    """Register a built-in builder that depends on these matrices of the Dataset."""
-
-    def register(function: B) -> B:
-        name, signature = function.__name__, inspect.signature(function)
+    def register(function: Builder) -> Callable[..., Graph]:
+        name, parameters = function.__name__, dict(inspect.signature(function).parameters)
+        takes_cache = parameters.pop("cache", None) is not None
+        signature = inspect.signature(function).replace(parameters=list(parameters.values()))
 
         @functools.wraps(function)
-        def build(data: Dataset, *args: Any, **settings: Any) -> Graph:
-            check_settings(name, function, settings)
+        def build(data: Dataset, *args: Any, shared: Once | None = None, **settings: Any) -> Graph:
+            check_settings(name, build, settings)
             _check_data(name, data, reads)
-            token = _used.set({})
-            try:
-                graph = function(data, *args, **settings)
-                graph.source, graph.states = data, _used.get()
-            finally:
-                _used.reset(token)
-            given = signature.bind(data, *args, **settings)
+            given, cache = signature.bind(data, *args, **settings), Cache(shared)
             given.apply_defaults()
-            graph.recipe = _recipe(name, dict(list(given.arguments.items())[1:]))
-            return graph
+            # Looping over a JAX array gives scalars that are not traced, and are plain numbers.
+            chosen = {key: _untraced(value) for key, value in list(given.arguments.items())[1:]}
+            graph = function(*[cache] * takes_cache, data, **chosen)
+            return graph.having(source=data, states=cache.used, recipe=_recipe(name, chosen))
 
+        build.__signature__ = signature  # type: ignore[attr-defined]
         BUILDERS[name], READS[name] = build, reads
-        return cast(B, build)
+        return build
 
     return register
 
 
+def _untraced(value: Any) -> Any:
+    is_scalar = isinstance(value, jax.Array | np.ndarray) and not value.ndim
+    return value.item() if is_scalar and not is_traced(value) else value
+
+
 def _recipe(name: str, settings: dict[str, Any]) -> dict[str, Any] | None:
     # A part that was left out had its defaults, whatever a GraphSet would supply later.
-    settings |= {key: {} for key in settings.keys() & PARTS.keys() if settings[key] is None}
+    settings = settings | {
+        key: {} for key in settings.keys() & PARTS.keys() if settings[key] is None
+    }
     try:
         return {"builder": name} | plain(settings)
-    except TypeError:  # it rests on a graph of the user's own
+    except TypeError:  # it rests on a graph of the user's own, or on a traced setting
         return None
 
 
-def part(data: Dataset, name: str, given: Any, **parts: Graph) -> Graph:
+def part(cache: Cache, data: Dataset, name: str, given: Any, **parts: Graph) -> Graph:
     """The graph that another is made from: built here from settings, or checked if given built."""
     if given is None or isinstance(given, Mapping):
         settings = {key: value for key, value in (given or {}).items() if key != "builder"}
-        given = BUILDERS[name](data, **parts | settings)
+        given = BUILDERS[name](data, shared=cache.shared, **parts | settings)
     axes = ("users" if name == "tag_preference" else "items", "tags")
     graph, shape = as_graph(given, data, name), (len(getattr(data, axes[0])), len(data.tags))
     if graph.shape != shape:
         raise SettingError(f"{name} must be {axes[0]} × tags, of shape {shape}, not {graph}.")
     check_source(name, graph, data)
-    _used.get().update(graph.states)
+    cache.used.update(graph.states)  # type: ignore[arg-type]
     return graph
 
 
@@ -126,8 +116,12 @@ def check_settings(name: str, function: Builder, settings: Mapping[str, Any]) ->
         check_names(f"{name} setting", settings, [parameter.name for parameter in parameters])
 
 
-def check_amount(name: str, value: Any) -> float:
-    """Return `value` as a float, refusing anything but a finite number from 0 up."""
+def check_amount(name: str, value: Any) -> Any:
+    """`value` as a float, refusing anything but a finite number from 0 up, or a traced one."""
+    if is_traced(value):
+        chex.assert_rank(value, 0)
+        return value
+    value = _untraced(value)
     if (
         isinstance(value, bool)
         or not isinstance(value, numbers.Real)

@@ -6,9 +6,8 @@ import contextlib
 import functools
 import inspect
 import json
-import threading
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Hashable, Mapping
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,10 +15,11 @@ import scipy.sparse as sp
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import ModelFileError, SettingError, check_names
 from jaxemf.graphs import building
-from jaxemf.graphs.building import BUILDERS, PARTS, Builder, State, digest
-from jaxemf.graphs.graph import Graph, Stored, as_graph, axis_sizes
+from jaxemf.graphs.building import BUILDERS, PARTS, Builder
+from jaxemf.graphs.cache import Once, State, digest
+from jaxemf.graphs.given import as_graph, axis_sizes
+from jaxemf.graphs.graph import Graph, Matrix
 
-T = TypeVar("T")
 _CSR = "data", "indices", "indptr"
 
 AS_PRINTED: Mapping[str, Any] = {
@@ -29,20 +29,6 @@ AS_PRINTED: Mapping[str, Any] = {
     "item_tag_similarity": {"top_k": None},
 }
 """The choices that give every graph as its paper prints it."""
-
-
-class _Once:
-    """Values by key, each computed by one thread while the others wait for it."""
-
-    def __init__(self) -> None:
-        self.values: dict[Any, Any] = {}
-        self._locks: dict[Hashable, threading.RLock] = {}
-
-    def get(self, key: Hashable, compute: Callable[[], T]) -> T:
-        with self._locks.setdefault(key, threading.RLock()):
-            if key not in self.values:
-                self.values[key] = compute()
-            return self.values[key]
 
 
 class GraphSet:
@@ -55,7 +41,7 @@ class GraphSet:
 
     def __init__(self, data: Dataset, choices: Mapping[str, Any] | None = None) -> None:
         self.data, self.choices = data, _checked(choices)
-        self._graphs, self._states = _Once(), _Once()
+        self._graphs, self._states = Once(), Once()
         self._named: dict[tuple[str, Builder | None], Graph] = {}
         self._restored: Mapping[str, State] = {}
 
@@ -101,14 +87,18 @@ class GraphSet:
             choices[name], own = self._describe(name)
             if own:
                 kept = [rows if axis == "users" else slice(None) for axis in own.axes]
-                choices[name] = Stored(own.sparse()[kept[0]][:, kept[1]], own.axes)
-                choices[name].is_sparse = own.is_sparse
+                matrix = Matrix(own.sparse()[kept[0]][:, kept[1]], own.axes)
+                choices[name] = matrix.having(is_sparse=own.is_sparse)
         other = GraphSet(data, choices)
         return other._knowing(self._costly()) if len(rows) == len(self.data.users) else other
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy builds its graphs again, from what was costly to find."""
-        return GraphSet, (self.data, self.choices), self._costly()
+        choices = {}
+        for name, choice in self.choices.items():  # a built graph holds closures and caches
+            is_known = isinstance(choice, Graph) and self._describe(name)[1] is None
+            choices[name] = choice.recipe if is_known else choice
+        return GraphSet, (self.data, choices), self._costly()
 
     def __setstate__(self, states: Mapping[str, State]) -> None:
         self._knowing(states)
@@ -216,11 +206,9 @@ class GraphSet:
         )
 
         def build() -> tuple[Graph, dict[str, Any]]:
-            token = building.shared.set((self.data, self._states.get))
-            try:
-                return self._admit(name, builder(self.data, **settings), derived=True), settings
-            finally:
-                building.shared.reset(token)
+            shared = {"shared": self._states} if builder in BUILDERS.values() else {}
+            graph = builder(self.data, **settings, **shared)
+            return self._admit(name, graph, derived=True), settings
 
         return self._graphs.get((builder, identity), build)[0]
 
@@ -271,5 +259,5 @@ def _read_stored(name: str, settings: Mapping[str, Any], state: State) -> Graph:
         raise ModelFileError(
             f"the saved graph {name!r} is damaged. Save the model again."
         ) from error
-    graph = Stored(cells, (rows, cols))
-    return graph if settings.get("sparse") else Stored(graph.dense(), graph.axes)
+    graph = Matrix(cells, (rows, cols))
+    return graph if settings.get("sparse") else Matrix(graph.dense(), graph.axes)

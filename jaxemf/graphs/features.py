@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
-from numpy.typing import ArrayLike
+from jax.typing import ArrayLike
 
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import SettingError, check_names
-from jaxemf.graphs.algebra import blocks
-from jaxemf.graphs.algebra.factor import Factor
 from jaxemf.graphs.building import builder, check_amount
-from jaxemf.graphs.graph import Graph, Stored, read_histories
-from jaxemf.graphs.product import Product
+from jaxemf.graphs.given import personal, rated
+from jaxemf.graphs.graph import Graph, Matrix
+from jaxemf.linalg import blocks
+from jaxemf.linalg.traced import is_traced, narrow
 
-Kinds = str | Iterable[str] | Mapping[str, float] | None
+Kinds = str | Iterable[str] | Mapping[str, ArrayLike] | None
+_AXES = "items", "features"
 
 
 @builder("item_features")
@@ -27,12 +28,11 @@ def item_features(data: Dataset, kinds: Kinds = None) -> Graph:
         kinds: a kind or a list of kinds; None takes all. The columns are the features of those
             kinds, in the order of `data.features`.
     """
-    chosen = feature_weights(data, kinds) > 0
-    return Stored(blocks.nonzero(data.item_features[:, chosen]), ("items", "features"))
+    return Matrix(_chosen(data, kinds)[0], _AXES, is_binary=True)
 
 
 @builder("matrix", "item_features")
-def semantic(data: Dataset, theta: float = 0.0, kinds: Kinds = None) -> Semantic:
+def semantic(data: Dataset, theta: ArrayLike = 0.0, kinds: Kinds = None) -> Graph:
     """Users × items: M F Fᵀ (Eqs. 1 to 3), for the mask M of ratings and the 0/1 features F.
 
     For each feature of the item, it counts the items with that feature that the user rated.
@@ -41,42 +41,36 @@ def semantic(data: Dataset, theta: float = 0.0, kinds: Kinds = None) -> Semantic
         theta: counts that are not strictly above it become 0.
         kinds: a kind, a list of kinds, or a weight per kind; None takes all with weight 1.
     """
-    theta, weights = check_amount("theta", theta), feature_weights(data, kinds)
-    features = blocks.nonzero(data.item_features[:, weights > 0])
-    weighted = blocks.refill(features, weights[weights > 0][features.indices])
-    return Semantic(data, data.matrix, Factor(features, True), Factor(weighted.T), theta)
+    theta, (has, weights) = check_amount("theta", theta), _chosen(data, kinds)
+    features = Matrix(has, _AXES, is_binary=True)
+    weighted = Matrix(blocks.refill(has, weights[has.indices]), _AXES)
+
+    def equation(ratings: Any, _: Any) -> Graph:
+        mine = rated(ratings) @ features
+        # With no threshold, the weights do not change which pairs are linked.
+        support = None if is_traced(theta) or theta else mine @ features.T
+        return (mine @ weighted.T).above(theta).having(is_sparse=True, support=support)
+
+    return personal(data, equation)
 
 
-def feature_weights(data: Dataset, kinds: Kinds) -> np.ndarray:
-    """The weight of each of `data.features` under `kinds`; 0 for a kind that is left out."""
-    if kinds is None:
-        return np.ones(len(data.features), np.float32)
-    if isinstance(kinds, str) or not isinstance(kinds, Iterable):
+def _chosen(data: Dataset, kinds: Kinds) -> tuple[Any, Any]:
+    """The columns of F that `kinds` keeps, and the weight of each."""
+    known = data.feature_kinds.unique().dropna()
+    if isinstance(kinds, str) or not isinstance(kinds, Iterable | None):
         kinds = [kinds]
-    by_kind = kinds if isinstance(kinds, Mapping) else dict.fromkeys(kinds, 1.0)
-    check_names("kind of feature", by_kind, data.feature_kinds.unique().dropna())
-    weights = np.zeros(len(data.features), np.float32)
-    for kind, weight in by_kind.items():
-        weights[data.feature_kinds == kind] = check_amount(f"the weight of {kind!r}", weight)
-    if not weights.any():
+    given = (
+        kinds if isinstance(kinds, Mapping) else dict.fromkeys(known if kinds is None else kinds, 1)
+    )
+    check_names("kind of feature", given, known)
+    weights = {kind: check_amount(f"the weight of {kind!r}", given[kind]) for kind in given}
+    weights = {kind: weight for kind, weight in weights.items() if is_traced(weight) or weight}
+    if not weights:
         raise SettingError(
             f"kinds={kinds!r} leaves no feature. Name a kind, with a weight above 0."
         )
-    return weights
-
-
-class Semantic(Product):
-    """The result of `semantic`."""
-
-    is_sparse = True
-
-    def __init__(
-        self, data: Dataset, histories: sp.csr_array, has: Factor, weighted: Factor, theta: float
-    ) -> None:
-        self._data, self._has = data, has
-        met = Product(Stored(blocks.pattern(histories), ("users", "items")), has, "features")
-        super().__init__(met, weighted, "items", theta)
-
-    def for_users(self, histories: sp.sparray, exclude: ArrayLike | None = None) -> Semantic:
-        ratings, _ = read_histories(histories, exclude, self._data)
-        return Semantic(self._data, ratings, self._has, self.right, self.theta or 0.0)
+    kept = data.feature_kinds.isin(list(weights))
+    each = sum(
+        weight * np.asarray(data.feature_kinds[kept] == kind) for kind, weight in weights.items()
+    )
+    return blocks.nonzero(data.item_features[:, kept]), narrow(each)

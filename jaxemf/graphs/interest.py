@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import ArrayLike
 
 from jaxemf.data.dataset import Dataset
-from jaxemf.graphs.algebra import blocks
 from jaxemf.graphs.building import check_amount
-from jaxemf.graphs.graph import Stored, read_histories
+from jaxemf.graphs.given import personal
+from jaxemf.graphs.graph import Matrix
+from jaxemf.linalg import blocks
 
 
 class Weighting(NamedTuple):
@@ -50,21 +50,9 @@ class Weighting(NamedTuple):
         return blocks.refill(histories, strength.astype(np.float32))
 
 
-class Interest(Stored):
-    """The result of `interest`."""
-
-    def __init__(self, data: Dataset, weighting: Weighting, histories: sp.csr_array) -> None:
-        super().__init__(weighting(histories), ("users", "items"))
-        self._data, self.weighting = data, weighting
-
-    def for_users(self, histories: sp.sparray, exclude: ArrayLike | None = None) -> Interest:
-        ratings, _ = read_histories(histories, exclude, self._data)
-        return Interest(self._data, self.weighting, ratings)
-
-
 def interest(
     data: Dataset, contrast: float = 0.35, user_damping: float = 0.2, item_damping: float = 0.2
-) -> Interest:
+) -> Matrix:
     """Users × items: x_ui = max(0, 1 + contrast·z) / (n_u^user_damping · n_i^item_damping).
 
     It is 0 for an unrated pair. z is the rating, or the logarithm of a count, in standard
@@ -85,7 +73,10 @@ def interest(
         item_weights=relative_popularity(data) ** -item_damping,
         disliked=None if logarithmic else min(data.liked, sum(data.scale) / 2),
     )
-    return Interest(data, weighting, data.matrix)
+    axes = "users", "items"
+    return personal(
+        data, lambda ratings, _: Matrix(weighting(ratings), axes).having(weighting=weighting)
+    )
 
 
 def relative_popularity(data: Dataset) -> np.ndarray:

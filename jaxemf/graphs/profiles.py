@@ -11,12 +11,12 @@ import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import SettingError, check_count
-from jaxemf.graphs.algebra import blocks
-from jaxemf.graphs.algebra.blocks import unit_rows
-from jaxemf.graphs.algebra.spectrum import Spectrum, condense, spectrum, whiten
 from jaxemf.graphs.building import check_amount
-from jaxemf.graphs.graph import Graph, Stored
+from jaxemf.graphs.graph import Graph, Matrix
 from jaxemf.graphs.interest import interest
+from jaxemf.linalg import blocks
+from jaxemf.linalg.blocks import unit_rows
+from jaxemf.linalg.svd import Spectrum, condense, spectrum, whiten
 
 _CELLS = 2**22  # of the table of descriptions, which every epoch reads
 _NARROWEST = 32
@@ -81,4 +81,4 @@ def _regression(traits: np.ndarray, ridge: float, rows: str) -> Graph:
     if not check_amount("ridge", ridge):
         raise SettingError("the ridge of a profile must be above 0. Try 3.")
     # The floor keeps X Xᵀ below the identity in float32, and so the loss above zero.
-    return Stored(whiten(traits, ridge, floor=1e-5), (rows, "traits"))
+    return Matrix(whiten(traits, ridge, floor=1e-5), (rows, "traits"))

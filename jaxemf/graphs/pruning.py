@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
 from jaxemf import limits
 from jaxemf.errors import check_count
-from jaxemf.graphs.algebra import blocks
-from jaxemf.graphs.algebra.strongest import Lists, as_matrix, collect, strongest, without_own
-from jaxemf.graphs.graph import Graph, Stored
+from jaxemf.graphs.graph import Graph, Matrix
+from jaxemf.linalg import blocks
+from jaxemf.linalg.links import Links
+from jaxemf.linalg.top import Lists, as_matrix, collect, strongest, without_own
+from jaxemf.linalg.traced import is_traced, map_rows
 
 
 def check_top_k(top_k: int | None, n_rows: int) -> int | None:
@@ -25,16 +30,25 @@ def strongest_links(graph: Graph, top_k: int) -> Lists:
     """Each row's `top_k` largest non-zero cells off the diagonal of a square graph."""
     rows = np.arange(graph.shape[0])
 
-    def find(run: slice) -> Lists:
-        return strongest(without_own(graph.block(rows[run]), rows[run]), top_k)
+    def find(run: Any) -> Lists:
+        return strongest(without_own(graph.block(run), run), top_k)
 
-    return collect(find, graph.spans(rows), len(rows), top_k)
+    if graph.is_traced:
+        return map_rows(find, rows, len(rows))
+    return collect(lambda span: find(rows[span]), graph.spans(rows), len(rows), top_k)
 
 
 def mutual(lists: Lists, axis: str) -> Graph:
     """The symmetric graph of the links that either end lists."""
+    if is_traced(lists):
+        cols, values = lists
+        rows = np.indices(cols.shape)[0]
+        # Each link goes both ways. One that both ends list would then stand twice.
+        back = values * (cols[cols] != rows[..., None]).all(axis=2)
+        ends = jnp.append(rows, cols.clip(0)), jnp.append(cols.clip(0), rows)
+        return Matrix(Links(*ends, jnp.append(values, back), (len(cols),) * 2), (axis, axis))
     listed = as_matrix(*lists, len(lists[0]))
     # Counting the ends in the imaginary part averages two roundings of one value.
     ends = blocks.refill(listed, listed.data + np.complex64(1j))
     both = sp.csr_array(ends + ends.T)
-    return Stored(blocks.refill(both, both.data.real / both.data.imag), (axis, axis))
+    return Matrix(blocks.refill(both, both.data.real / both.data.imag), (axis, axis))

@@ -2,39 +2,36 @@
 
 from __future__ import annotations
 
+import functools
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
-from jaxemf.graphs.algebra import blocks
-from jaxemf.graphs.algebra.blocks import Block, unit_rows
-from jaxemf.graphs.algebra.factor import Factor
-from jaxemf.graphs.algebra.nearest import Cosine
 from jaxemf.graphs.building import builder
-from jaxemf.graphs.graph import Graph, Stored
-from jaxemf.graphs.product import Product
+from jaxemf.graphs.graph import Graph, Matrix
 from jaxemf.graphs.pruning import check_top_k, mutual, strongest_links
+from jaxemf.linalg import blocks
+from jaxemf.linalg.blocks import Block, densify, unit_rows
+from jaxemf.linalg.nearest import Cosine
+from jaxemf.linalg.product import matmul
+from jaxemf.linalg.traced import is_traced, namespace, sum_runs, take
 
 
 @builder("tag_counts")
 def tag_cooccurrence(data: Dataset) -> Graph:
     """Tags × tags: the cosine of two tags' counts over the items (ETIMF, Eq. 3)."""
-    graph = _cosines(blocks.nonzero(data.tag_counts.T), ("tags", "items"))
-    graph.is_sparse = True
-    return graph
+    return _cosines(blocks.nonzero(data.tag_counts.T), ("tags", "items")).having(is_sparse=True)
 
 
 @builder("tag_counts")
 def tag_transition(data: Dataset) -> Graph:
     """Tags × tags: P(z given t), the share of the items with tag t that also have tag z."""
-    has_tag = blocks.pattern(blocks.nonzero(data.tag_counts))
-    together = Product(
-        Stored(sp.csr_array(has_tag.T), ("tags", "items")), Factor(has_tag, True), "tags"
-    ).sparse()
+    has = Matrix(blocks.pattern(blocks.nonzero(data.tag_counts)), ("items", "tags"), is_binary=True)
+    together = (has.T @ has).sparse()
     shares = together.data / together.diagonal()[blocks.row_of(together)]
-    graph = Stored(blocks.refill(together, shares), ("tags", "tags"))
-    graph.is_sparse = False
-    return graph
+    return Matrix(blocks.refill(together, shares), ("tags", "tags")).having(is_sparse=False)
 
 
 @builder("tag_counts")
@@ -73,73 +70,43 @@ def extended_tag_similarity(data: Dataset, top_k: int | None = None) -> Graph:
 
 
 def _cosines(vectors: sp.csr_array, axes: tuple[str, str]) -> Graph:
-    directions = unit_rows(vectors)
-    return Product(Stored(directions, axes), Factor(directions.T), axes[0])
-
-
-class _Borrowed(Product):
-    """Rows of G, or of G ∘ G."""
-
-    def __init__(self, counts: sp.csr_array, means: sp.csr_array, c: Factor, power: int) -> None:
-        super().__init__(Stored(means, ("items", "tags")), c, "tags")
-        self._counts, self._power = counts, power
-
-    def block(self, rows: np.ndarray) -> Block:
-        return _without(super().block(rows), self._counts[rows]) ** self._power
-
-
-def _without(block: Block, owned: sp.csr_array) -> np.ndarray:
-    """block ∘ (1 − B)."""
-    values = blocks.densify(block)
-    values[blocks.row_of(owned), owned.indices] = 0
-    return values
+    directions = Matrix(unit_rows(vectors), axes)
+    return directions @ directions.T
 
 
 class _Extended(Graph):
     """S, a block of rows at a time. G is never held whole: it is as large as items × tags."""
 
     axes = ("items", "items")
+    is_traced = False
 
     def __init__(self, counts: sp.csr_array, cooccurrence: sp.csr_array) -> None:
-        self.shape = counts.shape[0], counts.shape[0]
-        means = counts.data / blocks.lengths(counts)[blocks.row_of(counts)].astype(np.float32)
+        self.shape, axes = (counts.shape[0],) * 2, ("items", "tags")
+        distinct = blocks.lengths(counts)[blocks.row_of(counts)].astype(np.float32)
         squares = blocks.row_sums(counts, np.square(counts.data))
-        self._counts, self._squares = counts, np.where(squares > 0, squares, 1).astype(np.float32)
-        self._cooccurrence, self._means = (
-            Factor(cooccurrence),
-            Factor(blocks.refill(counts, means).T),
-        )
-        self._by_tag, has_tag = Factor(counts.T), Factor(blocks.pattern(counts).T)
-        g, g_squared = (
-            _Borrowed(counts, blocks.refill(counts, means), self._cooccurrence, power)
-            for power in (1, 2)
-        )
-        self._nn = Product(Stored(counts, ("items", "tags")), self._by_tag, "items")
-        self._gn, self._ggb = (
-            Product(g, self._by_tag, "items"),
-            Product(g_squared, has_tag, "items"),
-        )
+        self._squares = np.where(squares > 0, squares, 1).astype(np.float32)
+        self._n, self._b = Matrix(counts, axes), Matrix(blocks.pattern(counts), axes)
+        means = Matrix(blocks.refill(counts, counts.data / distinct), axes)
+        c = Matrix(cooccurrence, ("tags", "tags"))
+        self._spread, self._spread_t = means @ c, c @ means.T
 
-    def block(self, rows: np.ndarray) -> Block:
-        counts = self._counts[rows]
-        g = blocks.densify(self._gn.left.block(rows))
-        dots = blocks.densify(self._by_tag.times(counts.toarray() + g))
-        own = self._squares[rows, None] + blocks.densify(self._ggb.right.times(g * g))
-        other = np.tile(self._squares, (len(rows), 1))
-        # What the other items borrow: only the rows of Gᵀ for this block's tags are needed.
-        used = np.unique(counts.indices)
-        for span in blocks.slices(len(used), max(blocks.BLOCK_CELLS // self.shape[0], 1)):
-            spread = self._means.times(self._cooccurrence.matrix[used[span]])
-            lent = np.ascontiguousarray(_without(spread, self._by_tag.matrix[used[span]]))
-            mine = counts[:, used[span]]
-            dots += mine @ lent
-            other += blocks.pattern(mine) @ np.square(lent, out=lent)
-        return dots / (np.sqrt(own) * np.sqrt(other))
+    def block(self, rows: Any) -> Block:
+        n, b_t = self._n.block(rows), self._b.T.factor(False)
+        g = blocks.without(self._spread.block(rows), n)
+        own = take(self._squares, rows)[:, None] + densify(matmul(g * g, b_t))
+        dots = densify(matmul(densify(n) + g, self._n.T.factor(False)))
+        # What the other items borrow takes only the rows of Gᵀ for these rows' tags.
+        tags = np.arange(n.shape[1]) if is_traced(n) else np.unique(n.indices)
+        borrowed, other = sum_runs(
+            functools.partial(self._lent, n), tags, self.shape[0], is_traced(n)
+        )
+        return (dots + borrowed) / (own**0.5 * (self._squares[None] + other) ** 0.5)
+
+    def _lent(self, n: Block, tags: Any, is_real: Any) -> tuple[Any, Any]:
+        """These tags' parts of N Gᵀ and of B (G ∘ G)ᵀ."""
+        g_t, mine = blocks.without(self._spread_t.block(tags), self._n.T.block(tags)), n[:, tags]
+        mine = mine * is_real[None] if is_traced(mine) else mine
+        return matmul(mine, g_t), matmul(blocks.apply(namespace(mine).sign, mine), g_t * g_t)
 
     def _widths(self, rows: np.ndarray) -> np.ndarray:
-        return np.full(len(rows), self.shape[1] + self._counts.shape[1])
-
-    def _at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        dots = self._nn._at(rows, cols) + self._gn._at(rows, cols) + self._gn._at(cols, rows)
-        own = self._squares[rows] + self._ggb._at(rows, cols)
-        return dots / (np.sqrt(own) * np.sqrt(self._squares[cols] + self._ggb._at(cols, rows)))
+        return np.full(len(rows), self.shape[1] + self._n.shape[1])

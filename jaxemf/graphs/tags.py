@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import ArrayLike
+from jax.typing import ArrayLike
 
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import DataError, SettingError, check_names
 from jaxemf.graphs import building
-from jaxemf.graphs.algebra import blocks
-from jaxemf.graphs.algebra.blocks import Block
-from jaxemf.graphs.algebra.factor import Factor
-from jaxemf.graphs.building import builder, check_amount, check_switch, costly
-from jaxemf.graphs.correlation import correlate_with_preference
-from jaxemf.graphs.graph import Graph, Stored, read_histories
-from jaxemf.graphs.product import Product
+from jaxemf.graphs.building import builder, check_amount, check_switch
+from jaxemf.graphs.cache import Cache
+from jaxemf.graphs.correlation import correlate_with_preference, smoothed
+from jaxemf.graphs.given import personal
+from jaxemf.graphs.graph import Graph, Matrix, Product
+from jaxemf.linalg import blocks
+from jaxemf.linalg.blocks import Block
+from jaxemf.linalg.product import sums_and_weights
+from jaxemf.linalg.traced import is_traced, namespace, narrow, take
 
 Part = Graph | dict | None
 
@@ -25,11 +27,11 @@ Part = Graph | dict | None
 @builder("tag_counts")
 def tag_share(data: Dataset) -> Graph:
     """Items × tags: how often a tag was applied to an item, over all of that item's taggings."""
-    return Stored(blocks.nonzero(_shares(data)), ("items", "tags"))
+    return Matrix(blocks.nonzero(_shares(data)), ("items", "tags"))
 
 
 @builder("matrix", "tag_counts")
-def tag_preference(data: Dataset, smoothing: float = 0.05) -> TagPreference:
+def tag_preference(data: Dataset, smoothing: ArrayLike = 0.05) -> Graph:
     """Users × tags: the user's mean rating of items with the tag, weighted by the tag's share.
 
         (Σ_i r_ui share_it + smoothing · r̄_u) / (Σ_i share_it + smoothing)
@@ -37,11 +39,14 @@ def tag_preference(data: Dataset, smoothing: float = 0.05) -> TagPreference:
     The sums run over the items that the user rated, on the raw scale. With no such item the
     preference is the user's mean r̄_u; a user with no ratings has the mean of all ratings.
     """
-    return TagPreference(data, data.matrix, _shares(data), check_amount("smoothing", smoothing))
+    smoothing, shares = check_amount("smoothing", smoothing), _shares(data)
+    return personal(data, lambda ratings, _: _Preference(data, ratings, shares, smoothing))
 
 
 @builder("matrix", "tag_counts")
-def tag_relevance(data: Dataset, over: str = "raters", preference: Part = None) -> Graph:
+def tag_relevance(
+    cache: Cache, data: Dataset, over: str = "raters", preference: Part = None
+) -> Graph:
     """Items × tags: how well a preference for the tag predicts a rating of the item.
 
     Where the item has the tag, the Pearson correlation of r_ui − r̄_u and tagPref_ut − r̄_u over
@@ -54,8 +59,8 @@ def tag_relevance(data: Dataset, over: str = "raters", preference: Part = None) 
         preference: the `tag_preference` graph, or its settings.
     """
     check_names("value of over", [over], ["raters", "taggers"])
-    liking = building.part(data, "tag_preference", preference)
-    if not isinstance(liking, TagPreference):
+    liking = building.part(cache, data, "tag_preference", preference)
+    if not isinstance(liking, _Preference):
         raise SettingError(
             "tag_relevance takes apart the sums of the built-in tag_preference, so it cannot use "
             "another. With a tag_preference of your own, give a tag_relevance of your own."
@@ -66,26 +71,26 @@ def tag_relevance(data: Dataset, over: str = "raters", preference: Part = None) 
             "here names a user. Give the tags a user column, or use over='raters'."
         )
 
-    def correlate() -> dict[str, np.ndarray]:
-        taggings = data.taggings if over == "taggers" else None
-        return {
-            "values": correlate_with_preference(
-                liking.centered, liking.shares, liking.smoothing, taggings
-            )
-        }
+    taggings, sums = data.taggings if over == "taggers" else None, liking.deviations
 
-    values = costly(data, ["relevance", over, liking.smoothing], correlate)["values"]
-    return Stored(blocks.nonzero(blocks.refill(liking.shares, values)), ("items", "tags"))
+    def correlate() -> dict[str, Any]:
+        values = correlate_with_preference(sums.centered, sums.shares, sums.smoothing, taggings)
+        return {"values": values}
+
+    values = cache.get(["relevance", over, sums.smoothing], correlate)["values"]
+    relevance = blocks.refill(sums.shares, values)
+    return Matrix(relevance if is_traced(values) else blocks.nonzero(relevance), ("items", "tags"))
 
 
 @builder("matrix", "tag_counts")
 def tag_explainability(
+    cache: Cache,
     data: Dataset,
-    theta: float = 0.0,
+    theta: ArrayLike = 0.0,
     center: bool = True,
     preference: Part = None,
     relevance: Part = None,
-) -> TagExplainability:
+) -> Graph:
     """Users × items: Σ_t tagPref_ut · tagRel_it.
 
     Args:
@@ -95,23 +100,28 @@ def tag_explainability(
         preference, relevance: the two graphs, or their settings.
     """
     theta, center = check_amount("theta", theta), check_switch("center", center)
-    liking = building.part(data, "tag_preference", preference)
-    relevant = building.part(data, "tag_relevance", relevance, preference=liking)
-    factor = Factor(relevant.sparse().T)
+    liking = building.part(cache, data, "tag_preference", preference)
+    relevant = building.part(cache, data, "tag_relevance", relevance, preference=liking)
+    by_tag, divisor = Matrix(relevant.sparse(), relevant.axes).T, 1.0
 
-    rated = []  # the sums at the rated pairs, if they had to be found
+    def liked(ratings: sp.csr_array, own: np.ndarray | None) -> Graph:
+        preference = liking if own is None else liking.for_users(ratings, own)
+        return deviations(preference, ratings) if center else preference
 
-    def largest() -> dict[str, np.ndarray]:
-        sums = Product(deviations(liking, data.matrix), factor, "items")
-        rated.append(sums.at(data.user_rows, data.item_rows))
-        return {"value": rated[0].max(initial=0, keepdims=True)}
-
-    divisor = None
+    sums = _Remembered(liked(data.matrix, None), by_tag)
     if center:
-        label = ["largest", liking.recipe, relevant.recipe]
-        state = costly(data, label, largest) if liking.recipe and relevant.recipe else largest()
-        divisor = float(state["value"][0]) or 1.0
-    return TagExplainability(data, data.matrix, liking, relevant, factor, theta, divisor, *rated)
+        label = ["largest", liking.recipe or liking, relevant.recipe or relevant]
+        rated = lambda: sums.remember(data.user_rows, data.item_rows)  # noqa: E731
+        (largest,) = cache.get(label, lambda: {"value": rated().max(keepdims=True)})["value"]
+        divisor = namespace(largest).where(largest > 0, largest, np.float32(1))
+
+    def equation(ratings: sp.csr_array, own: np.ndarray | None) -> Graph:
+        total = sums if own is None else liked(ratings, own) @ by_tag
+        parts = {"preference": liking, "relevance": relevant, "liking": total.left}  # type: ignore[attr-defined]
+        graph = total.map(lambda values: values / divisor).above(theta)
+        return graph.having(**parts, divisor=divisor, theta=theta)
+
+    return personal(data, equation)
 
 
 def _shares(data: Dataset) -> sp.csr_array:
@@ -126,95 +136,68 @@ def _means(histories: sp.csr_array, fallback: float = 0.0) -> np.ndarray:
     return np.where(counts > 0, means, fallback)
 
 
-def deviations(preference: Graph, histories: sp.csr_array) -> Graph:
+def deviations(preference: Graph, ratings: sp.csr_array) -> Graph:
     """tagPref_ut − r̄_u, for the built-in preference or any other."""
-    if isinstance(preference, TagPreference):
-        return _Deviations(preference)
-    centered = preference.dense() - _means(histories)[:, None]
-    centered[blocks.lengths(histories) == 0] = 0
-    return Stored(centered.astype(np.float32), preference.axes)
+    if isinstance(preference, _Preference):
+        return preference.deviations
+    centered = preference.dense() - _means(ratings)[:, None]
+    return Matrix(narrow(centered * (blocks.lengths(ratings) > 0)[:, None]), preference.axes)
 
 
-class TagPreference(Graph):
-    """The result of `tag_preference`. `means` holds each user's r̄_u."""
+class _Preference(Graph):
+    """tagPref_ut: the user's mean, in `means`, plus their `deviations` from it."""
 
     axes = ("users", "tags")
 
-    def __init__(
-        self, data: Dataset, histories: sp.csr_array, shares: sp.csr_array, smoothing: float
-    ) -> None:
-        self._data, self.histories, self.shares, self.smoothing = data, histories, shares, smoothing
-        self.shape = histories.shape[0], shares.shape[1]
-        cold = (blocks.lengths(histories) == 0).any() and len(data)
-        self.means = _means(histories, data.ratings.mean(dtype=np.float64) if cold else 0.0)
+    def __init__(self, data: Dataset, ratings: sp.csr_array, shares: sp.csr_array, smoothing: Any):
+        cold = (blocks.lengths(ratings) == 0).any() and len(data)
+        self.means = _means(ratings, data.ratings.mean(dtype=np.float64) if cold else 0.0)
+        centered = blocks.refill(ratings, ratings.data - self.means[blocks.row_of(ratings)])
+        self.deviations = _Deviations(centered, shares, smoothing)
+        self.shape = self.deviations.shape
 
-    @cached_property
-    def centered(self) -> sp.csr_array:
-        """r_ui − r̄_u for each rating, in float64."""
-        ratings = self.histories
-        return blocks.refill(ratings, ratings.data - self.means[blocks.row_of(ratings)])
+    def block(self, rows: Any) -> Block:
+        return blocks.densify(self.deviations.block(rows)) + narrow(take(self.means, rows))[:, None]
 
-    def block(self, rows: np.ndarray) -> Block:
-        return _Deviations(self).block(rows).toarray() + self.means[rows, None].astype(np.float32)
-
-    def for_users(self, histories: sp.sparray, exclude: ArrayLike | None = None) -> TagPreference:
-        ratings, _ = read_histories(histories, exclude, self._data)
-        return TagPreference(self._data, ratings, self.shares, self.smoothing)
-
-    def _at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        return _Deviations(self)._at(rows, cols) + self.means[rows].astype(np.float32)
+    def _values(self, rows: Any, cols: Any) -> Any:
+        return self.deviations._values(rows, cols) + narrow(take(self.means, rows))
 
 
 class _Deviations(Graph):
     """The preference less the user's mean, which is sparse: 0 for a tag that they never met."""
 
-    def __init__(self, preference: TagPreference) -> None:
-        self._preference, self.shape, self.axes = preference, preference.shape, preference.axes
+    axes = ("users", "tags")
 
-    def block(self, rows: np.ndarray) -> sp.csr_array:
-        preference = self._preference
-        ratings = preference.histories[rows]
-        centered = ratings.data - preference.means[rows][blocks.row_of(ratings)]
-        # One complex product gives both sums on the same cells: ratings real, weights imaginary.
-        sums = blocks.refill(ratings, centered + 1j) @ preference.shares
-        values = sums.data.real / (sums.data.imag + preference.smoothing)
-        # Ratings that cancel must leave 0, since a cosine would blow rounding errors up.
-        values[np.abs(values) < 1e-12 * np.abs(ratings.data).max(initial=0)] = 0
-        return blocks.refill(sums, values.astype(np.float32))
+    def __init__(self, centered: sp.csr_array, shares: sp.csr_array, smoothing: Any) -> None:
+        self.centered, self.shares, self.smoothing = centered, shares, smoothing
+        self.shape = centered.shape[0], shares.shape[1]
+
+    @property
+    def is_traced(self) -> bool:
+        return is_traced(self.smoothing)
+
+    def block(self, rows: Any) -> Block:
+        sums = sums_and_weights(self.centered, self.shares, rows)
+        return blocks.apply(lambda top, low: narrow(smoothed(top, low, self.smoothing)), *sums)
+
+    def _links(self) -> Any:
+        return self.block(np.arange(self.shape[0]))
 
     def _reach(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        per_item = blocks.pattern(self._preference.shares) @ weights
-        return blocks.reach(self._preference.histories, rows, per_item)
+        return blocks.reach(self.centered, rows, blocks.pattern(self.shares) @ weights)
 
 
-class TagExplainability(Product):
-    """The result of `tag_explainability`; `preference` and `relevance` are its two graphs."""
+class _Remembered(Product):
+    """A product whose values at the rated pairs are found once: training asks for them again."""
 
-    def __init__(
-        self,
-        data: Dataset,
-        histories: sp.csr_array,
-        preference: Graph,
-        relevance: Graph,
-        factor: Factor,
-        theta: float,
-        divisor: float | None,
-        rated_sums: np.ndarray | None = None,
-    ) -> None:
-        self._data, self._center, self._rated_sums = data, divisor is not None, rated_sums
-        self.preference, self.relevance = preference, relevance
-        left = deviations(preference, histories) if self._center else preference
-        super().__init__(left, factor, "items", theta, divisor or 1.0)
+    _known: tuple[Any, ...] = ()
 
-    def for_users(self, histories: sp.sparray, exclude: ArrayLike | None = None) -> Graph:
-        ratings, own = read_histories(histories, exclude, self._data)
-        return TagExplainability(
-            self._data, ratings, self.preference.for_users(ratings, own), self.relevance,
-            self.right, self.theta or 0.0, self.divisor if self._center else None,
-        )  # fmt: skip
+    def remember(self, rows: np.ndarray, cols: np.ndarray) -> Any:
+        self._known = rows, cols, self._values(rows, cols)
+        return self._known[2]
 
-    def _at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        rated = (rows, self._data.user_rows), (cols, self._data.item_rows)
-        if self._rated_sums is not None and all(np.array_equal(*sides) for sides in rated):
-            return self._finish(self._rated_sums.copy())  # what training asks for
-        return super()._at(rows, cols)
+    def _values(self, rows: Any, cols: Any) -> Any:
+        pairs = zip((rows, cols), self._known, strict=False)
+        if self._known and not is_traced(rows, cols) and all(np.array_equal(*p) for p in pairs):
+            return self._known[2]
+        return super()._values(rows, cols)

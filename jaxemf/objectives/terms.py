@@ -147,7 +147,9 @@ def similarity_error(weight: str, default: float, graph: str, rows: str) -> Obje
         similarity, factors = arrays.graphs[graph], getattr(params, rows)
         counts = arrays.user_counts if rows == "users" else arrays.item_counts
         if isinstance(similarity, builtin.Links):
-            errors = similarity.values - similarity.dots(factors, factors)
+            errors = (similarity.values != 0) * (
+                similarity.values - similarity.dots(factors, factors)
+            )
             return hyper[weight] / 2 * (counts[similarity.rows] * errors**2).sum()
         errors = similarity - jnp.matmul(factors, factors.T, precision=EXACT)
         return hyper[weight] / 2 * (counts[:, None] * (similarity != 0) * errors**2).sum()

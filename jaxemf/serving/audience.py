@@ -14,6 +14,7 @@ from jax.sharding import Mesh
 
 from jaxemf import runtime
 from jaxemf.errors import SettingError
+from jaxemf.linalg.top import best_of
 from jaxemf.serving import top
 from jaxemf.serving.scorers.scorer import Scorer
 
@@ -79,8 +80,7 @@ class Audience:
         # Popularity is no evidence about a person. Someone cold has no ratings to leave out.
         if not personal.all() and not options.explainable_only:
             shares = self.popular()
-            best = np.flatnonzero(allowed & (shares > -np.inf))
-            best = best[np.argsort(-shares[best], kind="stable")[:n]]
+            best = best_of(shares, allowed, n)
             items[~personal, : len(best)], scores[~personal, : len(best)] = best, shares[best]
         return items, scores
 

@@ -6,7 +6,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
-from jaxemf.graphs.algebra.blocks import nonzero, pattern, unit_rows
+from jaxemf.linalg.blocks import nonzero, pattern, unit_rows
+from jaxemf.linalg.top import best_of
 from jaxemf.serving.scorers.scorer import Factors, Scorer
 
 
@@ -23,9 +24,9 @@ class Likeness:
         else:
             table = self._raters if self.data.item_counts[item] else self._descriptions
             cosines = table @ table[[item]].toarray()[0]
-        others = np.flatnonzero(allowed & self.scorer.known_items & (cosines > 0))
-        others = others[others != item]
-        others = others[np.argsort(-cosines[others], kind="stable")[:n]]
+        listed = allowed & self.scorer.known_items & (cosines > 0)
+        listed[item] = False
+        others = best_of(cosines, listed, n)
         return others, np.minimum(cosines[others], 1)
 
     @cached_property

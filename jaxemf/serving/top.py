@@ -14,13 +14,11 @@ import scipy.sparse as sp
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxemf import limits, runtime, threads
-from jaxemf.graphs.algebra import blocks
-from jaxemf.graphs.algebra.strongest import bar
+from jaxemf.linalg import blocks
+from jaxemf.linalg.top import largest
 from jaxemf.serving.scorers.scorer import Scorer
 
 _SPREAD = 50  # the dial's unit is the gap between a user's best score and the one at this place
-_HOST_CELLS = 2**24  # NumPy is done with this many scores before a kernel would have compiled
-_CPU_CELLS, _DEVICE_CELLS = 2**20, 2**28  # scores in a block
 
 Rows = Callable[[np.ndarray], np.ndarray]
 Found = tuple[np.ndarray, np.ndarray]
@@ -81,22 +79,10 @@ def top(
 
 def empty_lists(users: int, n: int) -> Found:
     """Items and scores of `users` lists with nothing in them."""
-    if users * n > _CPU_CELLS:
+    if users * n > runtime.CPU.score_block:
         what = f"a list of {n:,} items for each of {users:,} users"
         limits.require_memory(32 * users * n, what, "Lower n, or ask for fewer users at a time.")
     return np.full((users, n), -1, np.int32), np.full((users, n), -np.inf, np.float32)
-
-
-def best_of_each(
-    users: np.ndarray, keys: tuple[np.ndarray, ...], shape: tuple[int, int]
-) -> np.ndarray:
-    """[users, places]: the positions of each user's entries, sorted by `keys`; -1 pads."""
-    order = np.lexsort((*keys[::-1], users))
-    users = users[order]
-    places = np.arange(len(users)) - users.searchsorted(users)
-    table, fits = np.full(shape, -1), places < shape[1]
-    table[users[fits], places[fits]] = order[fits]
-    return table
 
 
 def _search(
@@ -104,11 +90,11 @@ def _search(
 ) -> Found:
     """`top`, by scoring every item of `scorer`."""
     (items, scores), width = empty_lists(len(users), n), len(candidates.allowed)
-    n, on_cpu = min(n, width), runtime.on_cpu()
+    n, device = min(n, width), runtime.profile()
     on_host = mesh is None and (
-        on_cpu or len(users) * width <= _HOST_CELLS or not runtime.can_compute()
+        len(users) * width <= device.host_scores or not runtime.can_compute()
     )
-    cells = _CPU_CELLS if on_host or on_cpu else _DEVICE_CELLS
+    cells = (runtime.CPU if on_host else device).score_block
     # Every block reads the whole item table, so a wide catalog gets larger blocks.
     height = max(1, min(max(cells, 64 * width), 16 * cells) // width)
     height = 1 << min(height.bit_length() - 1, (len(users) - 1).bit_length())  # few shapes
@@ -167,7 +153,7 @@ def _select(xp: Any, scores: Any, values: Any, weight: Any, n: int) -> Any:
     rows = xp.arange(len(scores))[:, None]
 
     def best(keys: Any, n: int) -> Any:
-        items = _largest(keys, n) if xp is np else jax.lax.top_k(keys, n)[1]
+        items = largest(keys, n)
         found = xp.where(items >= 0, scores[rows, items], -xp.inf)
         return xp.where(found > -xp.inf, items, -1), found
 
@@ -179,12 +165,3 @@ def _select(xp: Any, scores: Any, values: Any, weight: Any, n: int) -> Any:
     values = xp.where(scores > -xp.inf, xp.maximum(values, 0), 0)
     share = values / xp.maximum(values.max(axis=1, keepdims=True), 1e-30)
     return best(scores + weight * xp.where(spread > 0, spread, 1) * share, n)
-
-
-def _largest(keys: np.ndarray, n: int) -> np.ndarray:
-    """Columns of each row's `n` largest keys above -inf, ties to the lower; -1 pads."""
-    users, width = keys.shape
-    least = np.maximum(bar(keys, n, min(width, max(256, 8 * n))), np.finfo(np.float32).min)
-    cells = np.flatnonzero(keys >= least[:, None])
-    best = best_of_each(cells // width, (-keys.take(cells),), (users, n))
-    return np.append(cells % width, -1)[best]

@@ -1,6 +1,6 @@
 """Preconditioned conjugate gradients for one block of tables, a step at a time.
 
-They roughly solve Hessian × way = −gradient: one system per row if `by_row`, else one in all.
+They roughly solve Hessian × step = −gradient: one system per row if `by_row`, else one in all.
 """
 
 from __future__ import annotations
@@ -23,22 +23,22 @@ _FLAT = 1e-4  # of the expected curvature; with less, a step would only magnify 
 _LARGEST_GRAM = 1024  # past this rank, diagonalizing costs more than it saves
 
 
-class Ease(NamedTuple):
+class Preconditioner(NamedTuple):
     """The preconditioner: each table is divided by its scale, in its basis if it has one."""
 
     scale: Block
     basis: Block
 
     def __call__(self, residual: Block) -> Block:
-        eased = jax.tree.map(jnp.divide, residual, self.scale)
+        preconditioned = jax.tree.map(jnp.divide, residual, self.scale)
         for name, (into, back) in self.basis.items():
             turned = jnp.matmul(residual[name], into, precision=EXACT) / self.scale[name]
-            eased[name] = jnp.matmul(turned, back, precision=EXACT)
-        return eased
+            preconditioned[name] = jnp.matmul(turned, back, precision=EXACT)
+        return preconditioned
 
 
 class Search(NamedTuple):
-    way: Block
+    step: Block
     residual: Block
     direction: Block
     size: jax.Array  # of the residual, as the preconditioner measures it
@@ -53,26 +53,31 @@ def pick(params: Params, names: Names) -> Block:
 @kernel(static_argnums=(0, 1, 2))
 def begin(
     solver: Solver, names: Names, by_row: bool, plan: Plan, params: Params, cell: Cell, slope: Block
-) -> tuple[Ease, Search]:
+) -> tuple[Preconditioner, Search]:
     """The preconditioner at `params`, and a search that looks down their gradient, `slope`."""
-    ease, residual = _ease(solver, plan, params, cell, names), jax.tree.map(jnp.negative, slope)
-    way, direction = jax.tree.map(jnp.zeros_like, slope), ease(residual)
-    return ease, Search(way, residual, direction, _inner(by_row, residual, direction), jnp.bool(1))
+    precondition, residual = (
+        _preconditioner(solver, plan, params, cell, names),
+        jax.tree.map(jnp.negative, slope),
+    )
+    step, direction = jax.tree.map(jnp.zeros_like, slope), precondition(residual)
+    return precondition, Search(
+        step, residual, direction, _inner(by_row, residual, direction), jnp.bool(1)
+    )
 
 
 @kernel(static_argnums=0, donate_argnums=2)
-def advance(by_row: bool, ease: Ease, search: Search, bent: Block) -> Search:
-    """Go along the direction, whose product with the Hessian is `bent`, and choose the next."""
-    curvature = _inner(by_row, search.direction, bent)
+def advance(by_row: bool, precondition: Preconditioner, search: Search, curved: Block) -> Search:
+    """Go along the direction, whose product with the Hessian is `curved`, and choose the next."""
+    curvature = _inner(by_row, search.direction, curved)
     # Where the loss is flat or curves down, fall back on the preconditioned gradient.
     bends = curvature > _FLAT * search.size
     length = jnp.where(bends, d.divide(search.size, curvature), search.first)
-    residual = _add(search.residual, jnp.where(bends, -length, 0), bent)
-    eased = ease(residual)
-    size = _inner(by_row, residual, eased)
-    direction = _add(eased, d.divide(size, search.size), search.direction)
+    residual = _add(search.residual, jnp.where(bends, -length, 0), curved)
+    preconditioned = precondition(residual)
+    size = _inner(by_row, residual, preconditioned)
+    direction = _add(preconditioned, d.divide(size, search.size), search.direction)
     return Search(
-        _add(search.way, length, search.direction), residual, direction, size, jnp.bool(0)
+        _add(search.step, length, search.direction), residual, direction, size, jnp.bool(0)
     )
 
 
@@ -85,20 +90,22 @@ def _add(base: Block, scale: jax.Array, other: Block) -> Block:
     return jax.tree.map(lambda x, y: x + d.per_row(scale, y) * y, base, other)
 
 
-def _ease(solver: Solver, plan: Plan, params: Params, cell: Cell, names: Names) -> Ease:
+def _preconditioner(
+    solver: Solver, plan: Plan, params: Params, cell: Cell, names: Names
+) -> Preconditioner:
     """Invert each row's likely Hessian: count × (Gram + ridge) + the table terms' diagonal."""
     formula, arrays = solver.formula, plan.arrays
 
     def table_gradient(block: Block) -> Block:
         return pick(jax.grad(formula.on_tables)(params.replace(**block), arrays, cell.hyper), names)
 
-    def diagonal(probe: jax.Array, bent: jax.Array) -> jax.Array:
-        estimate = jnp.abs(d.divide(d.row_sums(probe * bent), d.row_sums(probe * probe)))
+    def diagonal(probe: jax.Array, curved: jax.Array) -> jax.Array:
+        estimate = jnp.abs(d.divide(d.row_sums(probe * curved), d.row_sums(probe * probe)))
         return d.per_row(estimate, probe)
 
     probe = jax.tree.map(jnp.sign, pick(solver.probe(params, cell), names))
-    bent = jax.jvp(table_gradient, (pick(params, names),), (probe,))[1]
-    scale, bases = jax.tree.map(diagonal, probe, bent), {}
+    curved = jax.jvp(table_gradient, (pick(params, names),), (probe,))[1]
+    scale, bases = jax.tree.map(diagonal, probe, curved), {}
     side = int(names[0].startswith("item"))
     factors, bias = BLOCKS[side]
     if plan.sample is not None and "extras" not in names:
@@ -113,7 +120,7 @@ def _ease(solver: Solver, plan: Plan, params: Params, cell: Cell, names: Names) 
             if basis is not None:
                 bases[factors] = basis, basis.T * (jnp.arange(len(basis)) < cell.rank)[None]
     # A row that nothing bends still needs some scale.
-    return Ease(jax.tree.map(lambda s: jnp.where(s > 0, s, 1), scale), bases)
+    return Preconditioner(jax.tree.map(lambda s: jnp.where(s > 0, s, 1), scale), bases)
 
 
 def _gram(vectors: jax.Array) -> tuple[jax.Array, jax.Array | None]:

@@ -65,7 +65,7 @@ class Solver(abc.ABC):
 
     def spread(self, arrays: Arrays, mesh: Mesh | None) -> Solver:
         """This solver, set to use a mesh, or else the cores of a CPU."""
-        threads = self.threads_for(arrays) if mesh is None and runtime.on_cpu() else 1
+        threads = self.threads_for(arrays) if mesh is None and runtime.profile().threaded else 1
         return dataclasses.replace(self, mesh=mesh, threads=threads)
 
     def sealed(self, params: Params, arrays: Arrays, hyper: Hyper) -> Solver:
@@ -110,7 +110,9 @@ class Solver(abc.ABC):
         sharding, and gain nothing on a CPU. A kernel uploads only the arguments that it reads.
         """
         formula, layout = self.formula, arrays.layout
-        tiled = formula.pair_terms and (self.mesh or runtime.on_cpu() or not formula.table_terms)
+        tiled = formula.pair_terms and (
+            self.mesh or runtime.profile().threaded or not formula.table_terms
+        )
         fields = ["user_counts", "item_counts", "mean", "lowest", "highest"]
         fields += [] if tiled else ["users", "items", "ratings"]
         per_rating = [name for name, g in arrays.graphs.items() if getattr(g, "ndim", 2) == 1]

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 
 from jaxemf import runtime
 from jaxemf.objectives.arrays import Arrays, Hyper, Params
-from jaxemf.objectives.formula import EXACT, Formula, Pair
+from jaxemf.objectives.formula import Formula, Pair
 from jaxemf.solvers.tiles import Tile
 
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds"}
@@ -91,7 +91,7 @@ def tile_gradients(
     near, far = ("item", "user") if by_item else ("user", "item")
     biased = own_bias is not None
     # A CPU is exact anyway, and asking for it there makes these products five times slower.
-    precision = None if runtime.on_cpu() else EXACT
+    precision = runtime.profile().dot_precision
     scalars = {
         f"{near}_norm_squared": (own * own).sum(-1)[:, None],
         f"{far}_norm_squared": jnp.einsum("cwk,cwk->cw", other, other, precision=precision),
@@ -106,7 +106,7 @@ def tile_gradients(
         lambda value: jnp.where(tile.live, value, 0), slopes(formula, pair, hyper)
     )
     along = slope["dot"][..., None]
-    if runtime.on_cpu():  # a sum of slabs fuses into one loop
+    if runtime.profile().threaded:  # a sum of slabs fuses into one loop
         toward = sum(along[:, slot] * other[:, slot] for slot in range(other.shape[1]))
     else:
         toward = (along * other).sum(1)
@@ -126,7 +126,7 @@ def gather(tables: Any, index: jax.Array) -> Any:
     """These rows of every table."""
 
     def rows(table: jax.Array) -> jax.Array:
-        if table.shape[1:] == (runtime.UNROLLED_WIDTH,) and runtime.on_cpu():
+        if table.shape[1:] == (runtime.profile().unrolled_width,):
             return jax.lax.optimization_barrier(table.at[index].get(mode="fill", fill_value=0))
         return table.at[index].get(**IN_BOUNDS)
 

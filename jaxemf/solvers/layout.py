@@ -22,8 +22,6 @@ from jaxemf.objectives.arrays import Arrays
 _STATIC = {"static": True}
 _WIDTHS = (1, 2, 4, 8)
 _CHUNK_COST = 1.5  # of moving an owner's row, in ratings
-_CACHE_TILE = 512  # ratings
-_DEVICE_TILE = 2**15  # ratings; it bounds the rows that an accelerator gathers in one step
 _DEVICE_STEPS = 128  # per epoch; with half as many, the busiest rows converge more slowly
 _LEAST_STEPS = 64  # per epoch, so that small data converge too
 
@@ -70,10 +68,10 @@ def block_count(ratings: int, devices: int = 1) -> int:
 def _deal(counts: np.ndarray, blocks: int) -> Dealt:
     """Deal rows from the busiest down, back and forth, so that blocks get equal loads."""
     size = -(-len(counts) // blocks)
-    lap, seat = np.divmod(np.arange(len(counts), dtype=np.int32), blocks)
+    turn, block = np.divmod(np.arange(len(counts), dtype=np.int32), blocks)
     positions = np.empty(len(counts), np.int32)
     positions[np.argsort(-counts, kind="stable")] = (
-        np.where(lap % 2, blocks - 1 - seat, seat) * size + lap
+        np.where(turn % 2, blocks - 1 - block, block) * size + turn
     )
     rows = np.zeros(blocks * size, np.int32)
     rows[positions] = np.arange(len(counts))
@@ -103,12 +101,12 @@ def lay_out(arrays: Arrays, devices: int = 1) -> Layout:
     chunks = -(-np.diff(bounds) // width).reshape(blocks, -1, blocks)
     # The chunks of one owners' block, if all were full: a shape that similar data share.
     full = len(order) // (blocks * width)
-    if runtime.on_cpu():
+    if (device := runtime.profile()).threaded:
         # A mesh's extra blocks must not crowd a row's ratings into fewer tiles.
         height = full * block_count(len(order)) // _LEAST_STEPS
-        height = int(np.clip(height, 1, _CACHE_TILE // width))
+        height = int(np.clip(height, 1, device.solver_tile // width))
     else:  # few, large steps
-        height = min(full // _DEVICE_STEPS + 1, _DEVICE_TILE // width)
+        height = min(full // _DEVICE_STEPS + 1, device.solver_tile // width)
     steps = -(-int(chunks.sum(1).max()) // height)
     # A row's chunks go to different tiles, whose order is then shuffled.
     turn = np.random.default_rng(0).permutation(steps)
@@ -130,14 +128,14 @@ def _sort(
     own: Dealt, own_rows: np.ndarray, other: Dealt, other_rows: np.ndarray, blocks: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ratings by owner and then other, and where each (owner, others' block) run begins."""
-    block_of, seat = np.divmod(own.positions, len(own.rows) // blocks)
+    block_of, offset = np.divmod(own.positions, len(own.rows) // blocks)
     block_of = block_of.astype(np.min_scalar_type(blocks))[own_rows]
 
     def sort(block: int) -> tuple[np.ndarray, np.ndarray]:
         ratings = np.flatnonzero(block_of == block)
         columns = other.positions.take(other_rows.take(ratings))
         runs = columns // np.int32(len(other.rows) // blocks)
-        runs += (seat * blocks).take(own_rows.take(ratings))
+        runs += (offset * blocks).take(own_rows.take(ratings))
         shape = len(other.rows), len(own.rows)
         cells = sp.coo_array((ratings.astype(np.int32), (columns, runs)), shape=shape)
         cells.has_canonical_format = True  # pairs are distinct, so two counting sorts suffice

@@ -97,40 +97,40 @@ def _sweep(solver: Newton, plan: Plan, state: State, cell: Cell) -> State:
     for block in BLOCKS:
         present = (name for name in block if jax.tree.leaves(getattr(state.params, name)))
         if names := tuple(name for name in present if name not in solver.formula.frozen):
-            way = _newton_step(solver, names, plan, state.params, cell)
-            state = _backtrack(solver, plan, state, cell, way)
+            step = _newton_step(solver, names, plan, state.params, cell)
+            state = _backtrack(solver, plan, state, cell, step)
     return state
 
 
 def _newton_step(solver: Newton, names: Names, plan: Plan, params: Params, cell: Cell) -> Block:
     by_row = "extras" not in names and all(t.separable for t in solver.formula.table_terms)
     gradient = solver.measure(plan, params, cell, names)
-    ease, search = conjugate.begin(solver, names, by_row, plan, params, cell, gradient)
+    precondition, search = conjugate.begin(solver, names, by_row, plan, params, cell, gradient)
 
     def advance(search: conjugate.Search) -> conjugate.Search:
-        bent = solver.measure(plan, params, cell, names, search.direction)
-        return conjugate.advance(by_row, ease, search, bent)
+        curved = solver.measure(plan, params, cell, names, search.direction)
+        return conjugate.advance(by_row, precondition, search, curved)
 
-    return runtime.repeat(advance, search, _CG_STEPS).way
+    return runtime.repeat(advance, search, _CG_STEPS).step
 
 
 @kernel()
-def _moved(block: Block, way: Block, length: Any) -> Block:
-    return jax.tree.map(lambda x, dx: jnp.where(length > 0, x + length * dx, x), block, way)
+def _moved(block: Block, step: Block, length: Any) -> Block:
+    return jax.tree.map(lambda x, dx: jnp.where(length > 0, x + length * dx, x), block, step)
 
 
-def _backtrack(solver: Newton, plan: Plan, state: State, cell: Cell, way: Block) -> State:
-    """Go the whole `way`, or half, or a quarter: the first at which the loss is no higher."""
+def _backtrack(solver: Newton, plan: Plan, state: State, cell: Cell, step: Block) -> State:
+    """Go the whole `step`, or half, or a quarter: the first at which the loss is no higher."""
 
-    def moved(params: Params, way: Block, length: Any) -> Params:
-        return params.replace(**_moved(pick(params, tuple(way)), way, length))
+    def moved(params: Params, step: Block, length: Any) -> Params:
+        return params.replace(**_moved(pick(params, tuple(step)), step, length))
 
     # The search only picks a number, so it need not be differentiable.
     hold = jax.lax.stop_gradient if runtime.tracing() else lambda values: values
-    fixed_plan, fixed, fixed_way, fixed_cell = hold((plan, state, way, cell))
+    fixed_plan, fixed, fixed_step, fixed_cell = hold((plan, state, step, cell))
 
     def halve(search: tuple[Any, Any]) -> tuple[Any, Any]:
-        ahead = moved(fixed.params, fixed_way, search[0] / 2)
+        ahead = moved(fixed.params, fixed_step, search[0] / 2)
         return search[0] / 2, solver.measure(fixed_plan, ahead, fixed_cell)
 
     length, loss = runtime.repeat_while(
@@ -139,4 +139,4 @@ def _backtrack(solver: Newton, plan: Plan, state: State, cell: Cell, way: Block)
         (jnp.full_like(fixed.loss, 2), jnp.full_like(fixed.loss, jnp.nan)),
     )
     better = loss <= fixed.loss
-    return State(moved(state.params, way, better * length), jnp.where(better, loss, fixed.loss))
+    return State(moved(state.params, step, better * length), jnp.where(better, loss, fixed.loss))

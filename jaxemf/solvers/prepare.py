@@ -81,7 +81,7 @@ def rated_pairs(users: Any, items: Any, ratings: Any, counts: tuple[Any, Any]) -
         ratings,
         user_counts=counts[0].astype(ratings.dtype),
         item_counts=counts[1].astype(ratings.dtype),
-        mean=ratings.mean(dtype=np.float64).astype(ratings.dtype),
+        mean=ratings.mean(dtype=float).astype(ratings.dtype),
         lowest=ratings.min(),
         highest=ratings.max(),
     )
@@ -136,10 +136,17 @@ def host_arrays(
 
 def _cells(graph: Graph) -> Arrays:
     """A graph's non-zero cells, divided by their maximum, as if they were ratings."""
-    cells = sparse_for_training(graph)
+    support = getattr(graph, "support", None) if graph.is_traced else graph
+    if support is None:
+        raise SettingError(
+            f"a stage fits the non-zero entries of {graph}, and a traced setting would change "
+            "which those are. Give theta as a number, and 0 if anything else is traced."
+        )
+    cells = sparse_for_training(support)
     if not cells.nnz:
         raise DataError(f"{graph} has no cell above its theta to fit. Lower theta.")
     counts = np.diff(cells.indptr), np.bincount(cells.indices, minlength=cells.shape[1])
     users = np.repeat(np.arange(cells.shape[0], dtype=np.int32), counts[0])
-    values = cells.data.astype(jax.dtypes.canonicalize_dtype(float), copy=False)
-    return rated_pairs(users, cells.indices, values / np.abs(values).max(), counts)
+    values = graph.at(users, cells.indices) if graph.is_traced else cells.data
+    values = values.astype(jax.dtypes.canonicalize_dtype(float), copy=False)
+    return rated_pairs(users, cells.indices, values / abs(values).max(), counts)

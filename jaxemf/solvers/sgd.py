@@ -30,7 +30,6 @@ _RARE = 20  # an item with this many ratings takes half steps
 _MOST_AT_ONCE = 8  # ratings of one row in a tile: a whole chunk
 _CROWD = 5  # a row with more ratings than this in every tile takes smaller steps
 _STRIDE = 0.14  # the two sides' steps add up, and (_MOST_AT_ONCE + _CROWD) times this is below 2
-_TALLIED = 2**16  # ratings that suffice for the history's loss, which costs a third of an epoch
 
 
 class Route(NamedTuple):
@@ -88,8 +87,7 @@ class SGD(Solver):
             else threads.parallel(arrange, turns)
         )
         sizes = arrays.layout.sizes
-        # An accelerator would have to ask the host about each tile.
-        every = max(1, len(arrays.ratings) // _TALLIED) if runtime.on_cpu() else 1
+        every = max(1, int(len(arrays.ratings) // runtime.profile().tallied))
         tally = len(arrays.ratings) / sizes[:, :, ::every].sum().astype(arrays.ratings.dtype)
         schedule = Schedule(np.int32(len(sizes)), np.int32(sizes.shape[2]), np.int32(every), tally)
         route = Route(arrays.layout.by_item, every > 1)

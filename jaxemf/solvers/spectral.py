@@ -11,7 +11,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxemf.errors import SettingError
-from jaxemf.graphs.algebra.spectrum import Spectrum, multiply, spectrum
+from jaxemf.linalg.product import chain
+from jaxemf.linalg.svd import Spectrum, spectrum
 from jaxemf.objectives.arrays import Arrays, Params
 from jaxemf.objectives.formula import EXACT
 from jaxemf.runtime import kernel
@@ -104,6 +105,6 @@ def shrink(matrix: sp.csr_array, spectrum: Spectrum, ridge: float) -> tuple[Para
     kept = np.maximum(spectrum.values[:rank] - np.float32(ridge), 0)
     items = spectrum.right[:, :rank] * np.sqrt(kept)
     # Solved from the items, so that each user's row is exactly linear in their own cells.
-    users = multiply(matrix, items) / (kept + np.float32(ridge))
+    users = chain(matrix, items) / (kept + np.float32(ridge))
     least = np.square(matrix.data, dtype=float).sum() - np.square(kept, dtype=float).sum()
     return Params(users, items), float(least)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxemf import runtime
-from jaxemf.graphs.algebra.blocks import padded_size
+from jaxemf.linalg.blocks import padded_size
 from jaxemf.objectives.arrays import Arrays
 from jaxemf.solvers.layout import Layout
 
@@ -57,15 +57,15 @@ class Stack(NamedTuple):
         carry, losses = jax.lax.fori_loop(np.uint32(0), self.count, step, (carry, losses))
         return carry, losses.sum()
 
-    def deal(self, hands: int) -> list[Stack]:
+    def deal(self, count: int) -> list[Stack]:
         """So many stacks of one shape, which between them hold each tile once."""
-        room = -(-len(self.tiles.sizes) // hands)
+        room = -(-len(self.tiles.sizes) // count)
 
-        def hand(run: np.ndarray) -> Stack:
+        def share(run: np.ndarray) -> Stack:
             chosen = np.pad(run, (0, room - len(run)))
             return Stack(jax.tree.map(lambda table: table[chosen], self.tiles), np.uint32(len(run)))
 
-        return list(map(hand, np.array_split(np.arange(self.count), hands)))
+        return list(map(share, np.array_split(np.arange(self.count), count)))
 
 
 def partner(group: Any, turn: Any, groups: int) -> Any:
@@ -87,28 +87,29 @@ def stack(
     layout: Layout = arrays.layout
     blocks, _, steps, _ = layout.starts.shape
     size = blocks // groups
-    shift, seat = np.indices((size, size))
-    own = group * size + seat
-    other = partner(group, turn, groups) * size + partner(seat, shift, size)
+    shift, offset = np.indices((size, size))
+    own = group * size + offset
+    other = partner(group, turn, groups) * size + partner(offset, shift, size)
     clock = ((turn * size + shift)[..., None] * steps + np.arange(steps)).astype(np.int32)
+    threaded = runtime.profile().threaded
     # The blocks of a round share no row, so an accelerator takes them in one step.
-    clock = (clock if runtime.on_cpu() else clock[:, 0]).ravel()
+    clock = (clock if threaded else clock[:, 0]).ravel()
     count = len(clock)
     order = np.arange(padded_size(count) if spare and not runtime.tracing() else count) % count
 
     def pick(table: Any) -> Any:
-        picked = table[own, other] if runtime.on_cpu() else table[own, other].swapaxes(1, 2)
+        picked = table[own, other] if threaded else table[own, other].swapaxes(1, 2)
         return picked.reshape(count, -1)[order]
 
     starts = pick(layout.starts)[..., None]
     slots = layout.order.take(starts + np.arange(layout.width)[None, None], mode="clip")
     own_side, other_side = layout.orient(layout.users, layout.items)
     other_rows = layout.orient(arrays.users, arrays.items)[1].take(slots)
-    seats = (other_side.positions % (len(other_side.rows) // groups)).astype(np.uint32)
+    positions = (other_side.positions % (len(other_side.rows) // groups)).astype(np.uint32)
     tiles = Tile(
         owners=(pick(layout.owners) % (len(own_side.rows) // groups)).astype(np.uint32),
         sizes=pick(layout.sizes),
-        others=seats.take(other_rows),
+        others=positions.take(other_rows),
         ratings=arrays.ratings.take(slots),
         graphs={name: arrays.graphs[name].take(slots) for name in graphs},
         clock=clock[order],

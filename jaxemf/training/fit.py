@@ -12,8 +12,8 @@ from jaxemf import runtime
 from jaxemf.data import split
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import check_count
-from jaxemf.graphs.algebra import blocks
-from jaxemf.graphs.algebra.nearest import Cosine
+from jaxemf.linalg import blocks
+from jaxemf.linalg.nearest import Cosine
 from jaxemf.objectives import losses
 from jaxemf.serving.model import Model
 from jaxemf.solvers.prepare import choose_graphs

@@ -11,9 +11,9 @@ import pandas as pd
 from jaxemf import limits
 from jaxemf.data.dataset import Dataset
 from jaxemf.evaluation.ranking import Lists, ndcg
-from jaxemf.graphs.algebra.spectrum import Spectrum, spectrum
-from jaxemf.graphs.interest import Interest, interest
+from jaxemf.graphs.interest import interest
 from jaxemf.graphs.profiles import descriptions
+from jaxemf.linalg.svd import Spectrum, spectrum
 from jaxemf.objectives.losses import ranking
 from jaxemf.objectives.tuned import SCORING, noise_level
 from jaxemf.serving import top
@@ -91,12 +91,12 @@ def _ranks(data: Dataset) -> tuple[float, ...]:
 
 def _decompose(
     data: Dataset, seed: int, passes: int, rank: int, **settings: float
-) -> tuple[Interest, Spectrum]:
+) -> tuple[Any, Spectrum]:
     graph = interest(data, **settings)
     return graph, spectrum(graph.matrix, rank + 1, passes, seed)
 
 
-def _trained(data: Dataset, graph: Interest, found: Spectrum, settings: Settings) -> Trained:
+def _trained(data: Dataset, graph: Any, found: Spectrum, settings: Settings) -> Trained:
     # The ridge that leaves exactly `rank` factors. Far below the first value, float32 would fail.
     ridge = float(max(found.values[-1], 0.02 * found.values[0]))
     hyper = {name: settings[name] for name in SCORING}

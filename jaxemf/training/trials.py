@@ -86,7 +86,7 @@ class Runner:
                         done(trial, params)
 
                 each = max(job.bytes_per_run(self._width(g[0])) * size for g, size in batches)
-                alone = self.mesh is not None or not runtime.on_cpu()
+                alone = self.mesh is not None or not runtime.profile().threaded
                 crowded = each * machine.core_count() > self.memory
                 list(map(work, batches)) if alone or crowded else threads.parallel(work, batches)
         except BaseException:
@@ -97,7 +97,7 @@ class Runner:
         """K is a shape, so ranks share a padded one. A CPU pays for padding, so it pads little."""
         if trial.job.objective.rank:
             return trial.rank
-        return -(-(trial.rank if runtime.on_cpu() else self.widest) // 16) * 16
+        return -(-(trial.rank if runtime.profile().threaded else self.widest) // 16) * 16
 
     def _batches(self, trials: list[Trial]) -> Iterator[tuple[Job, list[tuple[list[Trial], int]]]]:
         groups: Any = collections.defaultdict(lambda: collections.defaultdict(list))
@@ -109,7 +109,7 @@ class Runner:
             batches = []
             for shape, alike in shapes.items():
                 fitting = max(1, int(self.memory // job.bytes_per_run(shape[0])))
-                wanted = self.batch or (1 if runtime.on_cpu() else fitting)
+                wanted = self.batch or (1 if runtime.profile().threaded else fitting)
                 size = devices * min(wanted, fitting, -(-len(alike) // devices))
                 size = self.sizes.setdefault(shape, size)
                 batches += [(alike[at : at + size], size) for at in range(0, len(alike), size)]

@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 
 import jaxemf
 from jaxemf import graphs, losses, machine, runtime
-from jaxemf.graphs import neighbors
+from jaxemf.linalg import lookup
 from jaxemf.solvers import newton, sgd
 from tests.devices import work
 from tests.serving.models import made_up
@@ -54,11 +54,11 @@ def plain(params, arrays, hyper):
 
 def use_every_feature(mesh):
     data, brief = work.TRAIN, {"rank": work.RANK, "epochs": 1}
-    with work.dense_products(), mock.patch.object(neighbors, "PAIRS_PER_STEP", 1):
+    with work.dense_products(), mock.patch.object(lookup, "PAIRS_PER_STEP", 1):
         graphs.user_neighbors(data, mesh=mesh).at(data.user_rows, data.item_rows)
         graphs.tag_explainability(data).dense()
     made_up(data).recommend(explain=False, explainability=0.5, mesh=mesh)
-    with mock.patch("jaxemf.serving.top._HOST_CELLS", 0):
+    with mock.patch.object(runtime, "ACCELERATOR", runtime.ACCELERATOR._replace(host_scores=0)):
         made_up(data).recommend(explain=False)
     with tempfile.TemporaryDirectory() as folder:
         for _ in ("write", "resume"):

@@ -6,7 +6,7 @@ import jax
 from jax.sharding import Mesh
 
 import jaxemf
-from jaxemf.graphs.algebra import tiled
+from jaxemf.linalg import tiled
 from jaxemf.solvers import sgd
 from tests.devices import work
 

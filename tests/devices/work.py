@@ -8,7 +8,7 @@ import numpy as np
 
 import jaxemf
 from jaxemf import datasets, graphs, losses, machine, split, terms
-from jaxemf.graphs.algebra import factor
+from jaxemf.linalg import product
 from jaxemf.solvers.newton import Newton
 from jaxemf.solvers.sgd import SGD
 from tests.serving.models import made_up
@@ -21,7 +21,7 @@ LOSSES = {
     "newton": losses.etimf,
 }
 # SciPy would take data this small, and no device would run.
-dense_products = functools.partial(mock.patch.object, factor, "SPARSE_STEP", 1e9)
+dense_products = functools.partial(mock.patch.object, product, "SPARSE_STEP", 1e9)
 
 
 def rmse(model):

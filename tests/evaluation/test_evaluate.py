@@ -115,7 +115,7 @@ def test_metrics_equal_scikit_learn(model, parts, scores):
 
 
 def test_the_curve_equals_the_reference_in_any_block_size(model, scores, unseen, monkeypatch):
-    monkeypatch.setattr("jaxemf.graphs.algebra.blocks.BLOCK_CELLS", 7 * 60)
+    monkeypatch.setattr("jaxemf.linalg.blocks.BLOCK_ENTRIES", 7 * 60)
     tenths, lists = [3, 0, 7, 10], ordered(scores, unseen, 10)
     curve = explainability_curve(model, [t / 10 for t in tenths])
     for tenth, row in zip(tenths, curve.to_dict("records"), strict=True):

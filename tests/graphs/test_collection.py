@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from jaxemf import graphs
 from jaxemf.errors import DataError, ModelFileError, SettingError
 from jaxemf.graphs import GraphSet, tags
-from jaxemf.graphs.algebra import nearest
+from jaxemf.linalg import nearest
 from tests.graphs.worlds import dataset, world
 
 DATA = world().data

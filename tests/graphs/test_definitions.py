@@ -5,8 +5,8 @@ import functools
 import numpy as np
 import pytest
 
-from jaxemf import graphs
-from jaxemf.graphs.algebra import factor
+from jaxemf import graphs, runtime
+from jaxemf.linalg import product
 from tests.graphs.worlds import VALUES, dataset, world
 from tests.reference import graphs as slow
 
@@ -150,10 +150,10 @@ def test_search_across_panels_and_tiles(monkeypatch):
     data = dataset(np.where(random.random((700, 12)) < 0.4, 1.0, np.nan))  # full of ties
     stars = np.where(random.random((700, 30)) < 0.4, random.normal(size=(700, 30)), np.nan)
     tagged = dataset(stars, world().counts)
-    monkeypatch.setattr(factor, "PANEL_BYTES", 12 * 128)
+    monkeypatch.setattr(runtime, "CPU", runtime.CPU._replace(panel_bytes=12 * 128))
     found = []
     for step in (0, 1e9):  # by SciPy, then in tiles
-        monkeypatch.setattr(factor, "SPARSE_STEP", step)
+        monkeypatch.setattr(product, "SPARSE_STEP", step)
         links = graphs.user_tag_similarity(tagged, common_tags=5, top_k=5).dense()
         found.append((graphs.user_neighbors(data, k=5).neighbors, links))
     np.testing.assert_array_equal(found[0][0], found[1][0])

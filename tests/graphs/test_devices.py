@@ -8,20 +8,20 @@ import numpy as np
 import pytest
 
 from jaxemf import graphs, runtime
-from jaxemf.graphs.algebra import factor, tiled
+from jaxemf.linalg import product, tiled
 from tests.graphs.worlds import world
 
 ON_A_MESH = """
 import jax, numpy as np
-from jaxemf import graphs
-from jaxemf.graphs.algebra import factor
+from jaxemf import graphs, runtime
+from jaxemf.linalg import product
 from tests.graphs.worlds import dataset
 
 assert jax.device_count() == 4
 random = np.random.default_rng(0)
 shape = 1100, 90
 data = dataset(np.where(random.random(shape) < 0.2, random.integers(0, 3, shape), np.nan))
-factor.SPARSE_STEP, factor.PANEL_BYTES = 1e9, 90 * 640
+product.SPARSE_STEP, runtime.CPU = 1e9, runtime.CPU._replace(panel_bytes=90 * 640)
 for builder, mesh in [
     (graphs.user_neighbors, jax.make_mesh((4,), ("rows",))),
     (graphs.item_neighbors, jax.sharding.Mesh(np.reshape(jax.devices(), (2, 2)), ("a", "b"))),
@@ -34,9 +34,9 @@ for builder, mesh in [
 
 def test_an_accelerators_schedule_gives_the_same_graph(monkeypatch):
     wanted = graphs.user_neighbors(world().data, k=10)
-    monkeypatch.setattr(factor, "SPARSE_STEP", 1e9)
+    monkeypatch.setattr(product, "SPARSE_STEP", 1e9)
     monkeypatch.setattr(runtime, "on_cpu", lambda: False)
-    for kernel in (factor.multiply, tiled.compare):  # keep these compilations apart
+    for kernel in (product.multiply, tiled.compare):  # keep these compilations apart
         monkeypatch.setitem(vars(kernel), "compiled", jax.jit(kernel.pure, **kernel.jit_options))
     graph = graphs.user_neighbors(world().data, k=10)
     np.testing.assert_array_equal(graph.neighbors, wanted.neighbors)

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 import jaxemf
 from jaxemf import Dataset, graphs, limits, losses, runtime, threads
 from jaxemf.errors import DataError, LimitError, SettingError
-from jaxemf.graphs.algebra import strongest
+from jaxemf.linalg import top
 from jaxemf.training import job as jobs
 from tests.graphs.worlds import dataset, world
 
@@ -79,7 +79,7 @@ def test_cells_that_fit_alone_but_not_in_a_solver_are_refused(monkeypatch, typic
     else:
         monkeypatch.setattr(graphs.Graph, "rows", lambda _, rows: np.zeros((len(rows), 1)))
     for use in (graph.operand, lambda: jaxemf.train(losses.asemf, DATA)):
-        with pytest.raises(LimitError, match=r"Training on about .* cells.*theta"):
+        with pytest.raises(LimitError, match=r"Training on about .* entries.*theta"):
             use()
 
 
@@ -124,8 +124,8 @@ def test_a_heavy_user_and_a_tag_on_every_item(monkeypatch):
         tags=tags,
         features=tags.rename(columns={"tag": "feature"}),
     )
-    ranked, keys = [], strongest._keys
-    monkeypatch.setattr(strongest, "_keys", lambda *a: ranked.append(len(a[0])) or keys(*a))
+    ranked, keys = [], top._keys
+    monkeypatch.setattr(top, "_keys", lambda *a: ranked.append(len(a[0])) or keys(*a))
     monkeypatch.setattr(threads, "parallel", lambda work, *given: list(map(work, *given)))
 
     graph_set = graphs.GraphSet(data)

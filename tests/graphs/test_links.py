@@ -13,7 +13,7 @@ RANK = 32
 @pytest.fixture(autouse=True)
 def short_loops(monkeypatch):
     for name in ("_FEW_SUMS", "_FEW_DOTS"):
-        monkeypatch.setattr(f"jaxemf.graphs.links.{name}", 0)
+        monkeypatch.setattr(f"jaxemf.linalg.links.{name}", 0)
 
 
 def random_links(cells):

@@ -23,7 +23,7 @@ from jaxemf import Model, datasets, limits
 from jaxemf.data.ids import as_index
 from jaxemf.errors import LimitError, ModelFileError, SettingError
 from jaxemf.graphs import GraphSet
-from jaxemf.graphs.algebra import nearest
+from jaxemf.linalg import nearest
 from jaxemf.serving.saving import archive
 from tests.serving.models import ROOT, made_up, small, with_cold
 

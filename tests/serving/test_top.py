@@ -23,11 +23,12 @@ WARM = np.arange(1, 40)
 
 @pytest.fixture(params=["numpy", "compiled"])
 def path(request, monkeypatch):
-    monkeypatch.setattr(top, "_CPU_CELLS", 2 * 700)  # two blocks, the last one short
+    small = {"score_block": 2 * 700}  # two blocks, the last one short
+    monkeypatch.setattr(runtime, "CPU", runtime.CPU._replace(**small))
     if request.param == "compiled":
         monkeypatch.setattr(runtime, "on_cpu", lambda: False)
-        monkeypatch.setattr(top, "_DEVICE_CELLS", 2 * 700)
-        monkeypatch.setattr(top, "_HOST_CELLS", 0)
+        eager = runtime.ACCELERATOR._replace(**small, host_scores=0)
+        monkeypatch.setattr(runtime, "ACCELERATOR", eager)
 
 
 @pytest.mark.usefixtures("path")
@@ -116,7 +117,7 @@ def test_a_bad_dial_is_refused(dial):
 
 
 def test_a_cpu_compiles_nothing_and_gets_its_blas_threads_back(monkeypatch):
-    monkeypatch.setattr(top, "_CPU_CELLS", 700)
+    monkeypatch.setattr(runtime, "CPU", runtime.CPU._replace(score_block=700))
     monkeypatch.setattr(top, "top_block", None)
     with threadpool_limits(2, "blas"):
         before = threadpool_info()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
+from jaxemf.linalg import product
 from jaxemf.serving.scorers import weights
 
 ITEMS, PEOPLE = 70, 130
@@ -22,7 +23,7 @@ def test_rows_cells_and_shares(way, people, monkeypatch):
     if way == "thin":
         monkeypatch.setattr(weights, "_COMPACT", 0)
     if "compiled" in way:
-        monkeypatch.setattr(weights, "_COMPILED_LINKS", 0)
+        monkeypatch.setattr(product, "_COMPILED_ENTRIES", 0)
     matrix = weights.Weights(LINKS, P, Q, ROOT @ ROOT.T, BOOST).for_many(PEOPLE * ("table" in way))
     assert (matrix._is_thin, hasattr(matrix, "table")) == (way == "thin", "table" in way)
 

@@ -11,9 +11,9 @@ import scipy.sparse as sp
 import jaxemf
 from jaxemf import Params, datasets, losses, split, terms
 from jaxemf.errors import DataError, SettingError
-from jaxemf.graphs.algebra.spectrum import condense, spectrum
 from jaxemf.graphs.interest import interest
 from jaxemf.graphs.profiles import descriptions, item_profiles, user_profiles
+from jaxemf.linalg.svd import condense, spectrum
 from jaxemf.objectives.tuned import noise_level
 from jaxemf.serving.scorers.neighborhood import neighborhood
 from jaxemf.training import fit_ranker

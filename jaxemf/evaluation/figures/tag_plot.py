@@ -36,7 +36,7 @@ def tag_graph(model: Model, user: Any, item: Any, tags: int = 7, ax: Axes | None
     if not len(its_tags):
         raise DataError(f"{title!r} has no tags, so there is nothing to draw. Pick a tagged item.")
     built: Any = graph
-    preference, liking = (part.at(row, its_tags) for part in (built.preference, built.left))
+    preference, liking = (part.at(row, its_tags) for part in (built.preference, built.liking))
     relevance = built.relevance.at(column, its_tags)
     shares = liking * relevance / built.divisor
     shown = np.argsort(-np.abs(shares), kind="stable")[: check_count("tags", tags)]

@@ -3,9 +3,10 @@
 import numpy as np
 import scipy.sparse as sp
 
+from jaxemf.linalg.top import largest_entries
 from jaxemf.serving.explain.explanation import Attribution, Share
 from jaxemf.serving.explain.neighbors import NAMED, Findings
-from jaxemf.serving.explain.tables import Ratings, strongest
+from jaxemf.serving.explain.tables import Ratings
 from jaxemf.serving.explain.wording import Wording, listings, number
 
 
@@ -14,7 +15,7 @@ def attribute(
 ) -> Findings:
     """Word the `shares` [pairs × items] of each pair's score. They are never evidence."""
     from_liked = shares.multiply(own.likes[users])
-    best = strongest(from_liked.indptr, from_liked.data, NAMED)
+    best = largest_entries(from_liked.indptr, from_liked.data, NAMED)
     named = best[best >= 0]
     titles = map(words.title, from_liked.indices[named].tolist())
     parts = map("{} (+{:.2g})".format, titles, from_liked.data[named].tolist())

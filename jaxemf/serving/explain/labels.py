@@ -5,9 +5,11 @@ import functools
 import numpy as np
 import scipy.sparse as sp
 
+from jaxemf.linalg.lookup import entries
+from jaxemf.linalg.top import largest_entries
 from jaxemf.serving.explain.explanation import Label, LabelEvidence
 from jaxemf.serving.explain.neighbors import NAMED, Findings
-from jaxemf.serving.explain.tables import Ratings, cells, strongest
+from jaxemf.serving.explain.tables import Ratings
 from jaxemf.serving.explain.wording import REMEMBERED, Wording, listings
 from jaxemf.text import plain
 
@@ -75,14 +77,14 @@ class LabelStyle:
         if len(people) > _FEW:  # it then pays to drop the labels that no pair asks about
             asked = np.bincount(columns, minlength=carries.shape[1]) > 0
             carries, columns = carries[:, asked], (asked.cumsum() - 1)[columns]
-        tallies = cells((_votes(own, people) @ carries).tocsc(), person[pairs], columns)
+        tallies = entries((_votes(own, people) @ carries).tocsc(), person[pairs], columns)
         # An item is no evidence for itself.
         itself = own.at(users, items)
         tallies -= (~np.isnan(itself) + _ONE_LIKED * (itself >= own.threshold))[pairs]
         liked, rated = np.divmod(tallies, _ONE_LIKED)
         # The share liked, shrunk by two imagined misses, so that 9 of 10 outranks 1 of 1.
         strengths = self._likes(rated, liked) * offered.data * (liked / (rated + 2)) ** 2
-        best = strongest(offered.indptr, strengths, self.named)
+        best = largest_entries(offered.indptr, strengths, self.named)
         named, counts = best[best >= 0], (best >= 0).sum(1)
         texts = self._sentences(offered.indices[named].tolist(), liked[named].tolist(), counts)
 
@@ -120,7 +122,7 @@ class LabelStyle:
     def in_common(self, item: int, others: np.ndarray) -> list[str]:
         """For each other item, a sentence on the most telling labels that it shares with `item`."""
         both = self.weights[others].multiply(self.weights[np.full(len(others), item)])
-        best = strongest(both.indptr, both.data, NAMED)
+        best = largest_entries(both.indptr, both.data, NAMED)
         return self._shared(both.indices[best[best >= 0]].tolist(), (best >= 0).sum(1))
 
 

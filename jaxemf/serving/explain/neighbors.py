@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from jaxemf.graphs.algebra.blocks import pattern
-from jaxemf.graphs.algebra.strongest import members
+from jaxemf.linalg.blocks import pattern
+from jaxemf.linalg.top import members
 from jaxemf.serving.explain.explanation import Bar, CrowdEvidence, InfluenceEvidence, SimilarItem
 from jaxemf.serving.explain.tables import Ratings
 from jaxemf.serving.explain.wording import FEWEST_PEOPLE, Wording, listings, number

@@ -5,6 +5,8 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
+from jaxemf.linalg.lookup import entries
+
 _FEW, _DENSE = 2**17, 32  # cells of a dense block: at least so many, and at most so many a look-up
 
 
@@ -13,7 +15,7 @@ class Ratings:
 
     def __init__(self, matrix: sp.csr_array, liked: float) -> None:
         self.matrix, self.threshold = matrix, np.float32(liked)
-        # Cells hold positions from 1, since a rating of 0 is data; -1 wraps to an empty margin.
+        # Lookup hold positions from 1, since a rating of 0 is data; -1 wraps to an empty margin.
         people, items = matrix.shape
         positions = np.arange(1, matrix.nnz + 1, dtype=matrix.indptr.dtype)
         starts = np.concatenate([matrix.indptr, matrix.indptr[-1:]])
@@ -22,7 +24,7 @@ class Ratings:
 
     def at(self, people: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The ratings at these broadcast indices; NaN where there is none."""
-        return self._values[cells(self._positions, people, items)]
+        return self._values[entries(self._positions, people, items)]
 
     def along(self, people: np.ndarray, items: np.ndarray) -> np.ndarray:
         """`at(people[:, None], items)`. Where people repeat, dense rows beat a search per cell."""
@@ -43,29 +45,3 @@ class Ratings:
         likes.data = likes.data >= self.threshold
         likes.eliminate_zeros()
         return likes
-
-
-def cells(matrix: sp.sparray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-    """`matrix[rows, cols]` as an array of their broadcast shape."""
-    rows, cols = np.broadcast_arrays(rows, cols)
-    if not rows.size:
-        return np.zeros(rows.shape, matrix.dtype)
-    return np.asarray(matrix[rows.flatten(), cols.flatten()]).reshape(rows.shape)
-
-
-def strongest(starts: np.ndarray, strengths: np.ndarray, n: int) -> np.ndarray:
-    """Positions of the `n` largest positive strengths in each row; -1 pads; ties to the first.
-
-    Row r is `strengths[starts[r]:starts[r + 1]]`. A few passes beat sorting every row.
-    """
-    best = np.full((len(starts) - 1, n), -1)
-    lengths = np.diff(starts)
-    filled = np.flatnonzero(lengths)
-    firsts, lengths, left = starts[filled], lengths[filled], strengths.copy()
-    for place in range(n if len(filled) else 0):
-        peaks = np.maximum.reduceat(left, firsts)
-        at_peak = np.flatnonzero(left == np.repeat(peaks, lengths))
-        found = at_peak[np.searchsorted(at_peak, firsts)]
-        best[filled, place] = np.where(peaks > 0, found, -1)
-        left[found] = 0
-    return best

@@ -7,7 +7,7 @@ import numpy as np
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import check_names
 from jaxemf.graphs import GraphSet
-from jaxemf.graphs.interest import Interest, interest
+from jaxemf.graphs.interest import interest
 from jaxemf.objectives.arrays import Arrays, Hyper, Params
 from jaxemf.objectives.formula import Formula
 from jaxemf.serving.scorers.corrected import Corrected, corrected
@@ -45,7 +45,7 @@ def refine(
         return corrected(data, bare, hyper)
     if scoring == Neighborhood.kind:
         graph = graphs.get("interest", interest)
-        if isinstance(graph, Interest):  # a graph of the user's own has no rule for new people
+        if hasattr(graph, "weighting"):  # a graph of the user's own has no rule for new people
             return neighborhood(data, graph, params, hyper)
     return bare
 

@@ -18,10 +18,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
-from jaxemf.graphs.algebra import blocks
-from jaxemf.graphs.algebra.blocks import unit_rows
 from jaxemf.graphs.interest import interest
 from jaxemf.graphs.profiles import descriptions
+from jaxemf.linalg import blocks
+from jaxemf.linalg.blocks import unit_rows
 from jaxemf.objectives.arrays import Hyper
 from jaxemf.serving.scorers.scorer import Scorer
 from jaxemf.serving.scorers.weights import Weights

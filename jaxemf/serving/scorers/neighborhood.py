@@ -13,16 +13,16 @@ person needs no training.
 from __future__ import annotations
 
 import dataclasses
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
-from jaxemf.graphs.algebra import blocks
-from jaxemf.graphs.algebra.spectrum import multiply
-from jaxemf.graphs.interest import Interest, Weighting, relative_popularity
+from jaxemf.graphs.interest import Weighting, relative_popularity
 from jaxemf.graphs.profiles import descriptions
+from jaxemf.linalg import blocks
+from jaxemf.linalg.product import chain
 from jaxemf.objectives.arrays import Hyper, Params
 from jaxemf.objectives.tuned import noise_level
 from jaxemf.serving.scorers.scorer import Scorer
@@ -111,7 +111,7 @@ class Neighborhood(Scorer):
         )
 
 
-def neighborhood(data: Dataset, interest: Interest, params: Params, hyper: Hyper) -> Neighborhood:
+def neighborhood(data: Dataset, interest: Any, params: Params, hyper: Hyper) -> Neighborhood:
     """The scorer of host `params`, which were fitted to `interest`.
 
     In `hyper`, "neighbors" is a in units of 1/‖R‖², "content" is the size of the best content
@@ -123,7 +123,7 @@ def neighborhood(data: Dataset, interest: Interest, params: Params, hyper: Hyper
     p, q = (np.asarray(table, np.float32) for table in (params.users, params.items))
     ridge = float(hyper["threshold"] * noise_level(data.user_counts, data.item_counts))
     inverse = np.linalg.pinv(q.T @ q + ridge * np.eye(q.shape[1])).astype(np.float32)
-    offsets = p - multiply(x, q) @ inverse
+    offsets = p - chain(x, q) @ inverse
     if np.abs(offsets).max() <= 1e-4 * np.abs(p).max():  # rounding: the history says it all
         offsets[:] = 0
 

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 from functools import cached_property
-from typing import Any
 
-import jax
 import numpy as np
 import scipy.sparse as sp
 
-from jaxemf import limits, runtime, threads
-from jaxemf.graphs.algebra import blocks
-from jaxemf.graphs.algebra.factor import Entries, Factor, multiply, pad
-from jaxemf.graphs.graph import Stored, by_row
-from jaxemf.graphs.product import Product
+from jaxemf import limits, threads
+from jaxemf.graphs.graph import Matrix
+from jaxemf.linalg import blocks
+from jaxemf.linalg.lookup import by_row
+from jaxemf.linalg.product import PANEL, Repeated, as_entries, compiles, multiply
 
-_PANEL, _BLOCK = 64, 256  # rows at a time: through the links, and through the whole table
+_BLOCK = 256  # rows at a time through the whole table
 _COMPACT = 64  # cells of the matrix for each link, up to which it may be held whole
 _THIN = 16  # links for each row and column, below which a person reaches few of them
 _MOST_CANCELLATION = 4  # float32 then keeps attributions within about 3e-5 of the score
-_COMPILED_LINKS = 2**19  # with fewer, SciPy is done before a kernel would have compiled
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -75,47 +72,49 @@ class Weights:
 
     def _symmetric_rows(self, left: sp.csr_array) -> np.ndarray:
         if not self._is_thin:
-            met, tastes = self._halfway(left)
-            scores = self._back @ met
-            scores += self.items @ tastes
+            overlaps, factors = self._inner(left)
+            scores = self._back @ overlaps
+            scores += self.items @ factors
             return scores.T
         ours, theirs = self._low_rank
-        scores, met = (left @ ours) @ theirs.T, left @ self._back.matrix
-        for row, span in enumerate(map(slice, met.indptr[:-1], met.indptr[1:])):
-            scores[row] += self.links[met.indices[span]].T @ met.data[span]
+        scores, overlaps = (left @ ours) @ theirs.T, left @ self._back.matrix
+        for row, span in enumerate(map(slice, overlaps.indptr[:-1], overlaps.indptr[1:])):
+            scores[row] += self.links[overlaps.indices[span]].T @ overlaps.data[span]
         return scores
 
-    def _halfway(self, left: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    def _inner(self, left: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
         """What then multiplies linksᵀ and Q, with a column for each row of `left`."""
         count, back = left.shape[0], self._back.matrix
-        by_panel = back.nnz * (10 + count) / (80 if count == _PANEL else 40)  # in sparse steps
+        by_panel = back.nnz * (10 + count) / (80 if count == PANEL else 40)  # in sparse steps
         if count == 1:
-            met = (back[left.indices].T @ left.data)[:, None]
+            overlaps = (back[left.indices].T @ left.data)[:, None]
         elif np.diff(back.indptr)[left.indices].sum() < by_panel:
-            met = (left @ back).T.toarray(order="C")
+            overlaps = (left @ back).T.toarray(order="C")
         else:
-            met = self._forth @ left.T.toarray(order="C")
+            overlaps = self._forth @ left.T.toarray(order="C")
         # Taking the factors off here keeps float32 from cancelling twice over.
-        tastes, people = (left @ self.items).T, met[: len(self.users)]
-        people -= self.users @ tastes
-        return met, self.inverse @ tastes - self.users.T @ people
+        factors, people = (left @ self.items).T, overlaps[: len(self.users)]
+        people -= self.users @ factors
+        return overlaps, self.inverse @ factors - self.users.T @ people
 
     def _symmetric_at(self, left: sp.csr_array, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         def pick(run: np.ndarray, places: np.ndarray, columns: np.ndarray) -> np.ndarray:
             if len(run) > blocks.FEW_ROWS:
                 return self._symmetric_rows(left[run])[places, columns]
             wanted, columns = np.unique(columns, return_inverse=True)
-            met, tastes = self._halfway(left[run])
-            return (self._back.matrix[wanted] @ met + self.items[wanted] @ tastes)[columns, places]
+            overlaps, factors = self._inner(left[run])
+            return (self._back.matrix[wanted] @ overlaps + self.items[wanted] @ factors)[
+                columns, places
+            ]
 
         if not self._is_thin:
             return by_row(pick, rows, items, self._spans)
-        (inward, outward), (ours, theirs) = self._factors, self._low_rank
+        (inward, outward), (ours, theirs) = self._matrices, self._low_rank
         distinct, rows = np.unique(rows, return_inverse=True)
-        met = Product(Stored(left[distinct], ("users", "items")), inward, "links")
-        values, tastes = Product(met, outward, "items").at(rows, items), left[distinct] @ ours
+        scores = Matrix(left[distinct], ("users", "items")) @ inward @ outward
+        values, factors = scores.at(rows, items), left[distinct] @ ours
         for part in blocks.slices(len(values), 2**10):  # the gathered rows stay in cache
-            gathered = tastes.take(rows[part], 0), theirs.take(items[part], 0)
+            gathered = factors.take(rows[part], 0), theirs.take(items[part], 0)
             values[part] += np.einsum("nk,nk->n", *gathered)
         return values
 
@@ -123,7 +122,7 @@ class Weights:
         return self._symmetric_at(self._identity, rows, columns)
 
     def _spans(self, rows: np.ndarray) -> list[slice]:
-        return blocks.slices(len(rows), _PANEL)
+        return blocks.slices(len(rows), PANEL)
 
     @cached_property
     def _is_compact(self) -> bool:
@@ -138,16 +137,16 @@ class Weights:
         return few and bool(cancellation <= _MOST_CANCELLATION)
 
     @cached_property
-    def _forth(self) -> _Sparse:
-        return _Sparse(self.links, self._back.matrix.T)
+    def _forth(self) -> Repeated:
+        return Repeated(self.links, self._back.matrix.T)
 
     @cached_property
-    def _back(self) -> _Sparse:
-        return _Sparse(self.links.T.tocsr(), self.links.T)
+    def _back(self) -> Repeated:
+        return Repeated(self.links.T.tocsr(), self.links.T)
 
     @cached_property
-    def _factors(self) -> tuple[Factor, Factor]:
-        return Factor(self._back.matrix), Factor(self.links)
+    def _matrices(self) -> tuple[Matrix, Matrix]:
+        return Matrix(self._back.matrix, ("items", "links")), Matrix(self.links, ("links", "items"))
 
     @cached_property
     def _identity(self) -> sp.csr_array:
@@ -187,42 +186,12 @@ class _Tabled(Weights):
 
     def _symmetric_rows(self, left: sp.csr_array) -> np.ndarray:
         count, size = left.shape
-        if not _compiles(self.links):
+        if not compiles(self.links):
             return (left @ self.table)[:, :size]
-        return np.asarray(multiply(_entries(left, _BLOCK), self.table))[:count, :size]
+        return np.asarray(multiply(as_entries(left, _BLOCK), self.table))[:count, :size]
 
     def _symmetric_cells(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return self.table.ravel().take(rows * np.int64(self.table.shape[1]) + columns)
 
     def _spans(self, rows: np.ndarray) -> list[slice]:
         return blocks.slices(len(rows), _BLOCK)
-
-
-class _Sparse:
-    """A sparse matrix that multiplies dense panels: in SciPy, or compiled at twice the speed."""
-
-    def __init__(self, matrix: sp.csr_array, by_column: sp.csc_array) -> None:
-        self.matrix, self.by_column = matrix, by_column
-
-    def __matmul__(self, panel: np.ndarray) -> np.ndarray:
-        if panel.shape[1] != _PANEL or not _compiles(self.matrix):
-            return (self.matrix if panel.shape[1] == 1 else self.by_column) @ panel
-        return np.array(multiply(self._entries, panel))
-
-    @cached_property
-    def _entries(self) -> Any:
-        return jax.device_put(_entries(self.matrix, self.matrix.shape[0]))
-
-
-def _compiles(matrix: sp.csr_array) -> bool:
-    return matrix.nnz >= _COMPILED_LINKS and runtime.can_compute() and runtime.on_cpu()
-
-
-def _entries(matrix: sp.csr_array, height: int) -> Entries:
-    """The matrix as `multiply` takes it, padded to one of a few shapes."""
-    capacity = max(2**17, 1 << (matrix.nnz + 16).bit_length())
-    return Entries(
-        pad(matrix.indptr, height + 1, np.int32, matrix.nnz),
-        pad(matrix.indices, capacity, np.int32),
-        pad(matrix.data, capacity, np.float32),
-    )

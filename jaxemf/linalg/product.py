@@ -1,7 +1,8 @@
-"""The one matrix product under every graph: tiles in JAX, or SciPy where few cells meet."""
+"""Products with a sparse matrix: traced, in tiles on the device, or by SciPy if very sparse."""
 
 from __future__ import annotations
 
+import functools
 import math
 import threading
 from collections.abc import Iterator
@@ -13,24 +14,29 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
-from jaxemf import runtime
-from jaxemf.graphs.algebra.blocks import (
-    BLOCK_CELLS,
+from jaxemf import runtime, threads
+from jaxemf.linalg.blocks import (
+    BLOCK_ENTRIES,
     FEW_ROWS,
     Block,
-    Cells,
+    densify,
     lengths,
     padded_size,
     pattern,
+    refill,
     round_up,
     slices,
-    tile_height,
+    take_rows,
 )
+from jaxemf.linalg.links import Links
+from jaxemf.linalg.lookup import DENSE_BYTES_PER_ENTRY, Lookup
+from jaxemf.linalg.traced import is_traced
 
-PANEL_BYTES = 2**25  # of a dense slice of the right-hand matrix
-DENSE_BYTES_PER_ENTRY = 32  # dense forms are kept only while memory follows the stored entries
 SPARSE_STEP = 1.0  # the time of one multiply-add in SciPy, the unit of every cost here
 THIN = 14  # on a CPU, a tile with one cell in so many stored is faster as a list of its entries
+_COLUMNS = 48  # of a dense table, that one thread multiplies
+_COMPILED_ENTRIES = 2**19  # with fewer, SciPy is done before a kernel would have compiled
+PANEL = 64  # the width at which `Repeated` compiles
 _SPARE = 16  # entries past a tile's last, which the kernel may read
 _making_panels = threading.Lock()  # or every thread of the first product would make its own
 
@@ -79,7 +85,7 @@ def pad(array: np.ndarray, length: int, dtype: Any, fill: int = 0) -> np.ndarray
 
 def panel_width(n_cols: int, column_bytes: int, most: float = np.inf) -> int:
     """The width that cuts these columns into the fewest equal panels that are small enough."""
-    budget = PANEL_BYTES * (1 if runtime.on_cpu() else 32)
+    budget = runtime.profile().panel_bytes
     count = max(math.ceil(n_cols / min(budget / max(column_bytes, 1), most)), 1)
     return round_up(-(-n_cols // count), 128)
 
@@ -125,40 +131,44 @@ class Factor:
     """The right-hand side of many products.
 
     Args:
-        matrix: inner × columns, float32.
+        matrix: inner × columns, sparse float32. If it is traced, only `matmul` takes it.
         small_integers: both sides always fit int8, whose product is several times faster.
     """
 
-    def __init__(self, matrix: sp.sparray, small_integers: bool = False) -> None:
-        self._given = matrix
+    def __init__(self, matrix: Block, small_integers: bool = False) -> None:
+        self.given = matrix
         self.shape: tuple[int, int] = matrix.shape
         self.dtype = np.dtype(np.int8 if small_integers else np.float32)
         self.depth = round_up(self.shape[0], 64)
-        self.width = panel_width(self.shape[1], self.depth * self.dtype.itemsize)
         size = self.shape[0] * self.shape[1] * self.dtype.itemsize
-        self._keeps_panels = size <= DENSE_BYTES_PER_ENTRY * matrix.nnz
+        self._keeps_panels = not is_traced(matrix) and size <= DENSE_BYTES_PER_ENTRY * matrix.nnz
         self._kept: list[tuple[slice, jax.Array]] = []
+
+    @cached_property
+    def width(self) -> int:
+        """Of a dense panel."""
+        return panel_width(self.shape[1], self.depth * self.dtype.itemsize)
 
     @cached_property
     def matrix(self) -> sp.csr_array:
         """The factor by rows."""
-        return sp.csr_array(self._given)
+        return sp.csr_array(self.given)
 
     @cached_property
     def lengths(self) -> np.ndarray:
         """Entries in each row: the steps that a left-hand entry costs in a sparse product."""
-        if self._given.format == "csc":
-            return (pattern(self._given.T).T @ np.ones(self.shape[1], np.float32)).astype(np.int64)
+        if self.given.format == "csc":
+            return (pattern(self.given.T).T @ np.ones(self.shape[1], np.float32)).astype(np.int64)
         return lengths(self.matrix)
 
     @cached_property
-    def columns(self) -> Cells:
+    def columns(self) -> Lookup:
         """The factor by columns, for `pair_dots`."""
-        return Cells(sp.csr_array(self._given.T))
+        return Lookup(sp.csr_array(self.given.T))
 
     def tile_cost(self, n_rows: int, n_entries: int) -> float:
         """The time that tiles take for a left side of this size, in steps of a sparse product."""
-        if n_rows <= FEW_ROWS:
+        if n_rows <= FEW_ROWS or not runtime.can_compute():
             return np.inf
         work = min(round_up(n_rows, 256) * self.depth / THIN, n_entries) + 12 * self.depth * (
             not self._keeps_panels
@@ -175,30 +185,98 @@ class Factor:
 
     def _make_panels(self) -> Iterator[tuple[slice, jax.Array]]:
         for cols in slices(self.shape[1], self.width):
-            part = (self._given if self.width >= self.shape[1] else self._given[:, cols]).tocsr()
+            part = (self.given if self.width >= self.shape[1] else self.given[:, cols]).tocsr()
             yield cols, jax.device_put(_padded(part, (self.depth, self.width), self.dtype))
 
+    @jax.ensure_compile_time_eval()
     def times(self, left: Block) -> Block:
         """left @ factor, dense or sparse, by whichever way is cheapest."""
-        n_rows, height = left.shape[0], tile_height()
+        n_rows, height = left.shape[0], runtime.profile().tile_height
         steps = np.inf if isinstance(left, np.ndarray) else self.lengths[left.indices].sum()
         # With a dense left side, each entry of the factor is one vectorized pass over the rows.
-        passes = n_rows * sum(self.shape) / 4 + (n_rows / 20 + 1) * self._given.nnz
-        if sp.issparse(left) and n_rows * self.shape[0] > 8 * BLOCK_CELLS:
+        passes = n_rows * sum(self.shape) / 4 + (n_rows / 20 + 1) * self.given.nnz
+        if sp.issparse(left) and n_rows * self.shape[0] > 8 * BLOCK_ENTRIES:
             passes = np.inf
         if min(steps, passes) * SPARSE_STEP <= self.tile_cost(n_rows, left.size):
             if steps <= passes:
                 return left @ self.matrix
             by_column = left.T if isinstance(left, np.ndarray) else left.T.toarray(order="C")
-            return _transposed(self._given.T @ by_column)
+            return _transposed(self.given.T @ by_column)
         product = np.empty((n_rows, self.shape[1]), np.float32)
         for cols, panel in self._panels():
             for rows in slices(n_rows, height):
-                tiles = Tiles(left[rows], height, self.dtype, thin=runtime.on_cpu())
+                tiles = Tiles(left[rows], height, self.dtype, thin=runtime.profile().sparse_tiles)
                 target = product[rows, cols]
                 values = multiply(tiles[0:height], panel)
                 target[:] = np.asarray(values)[: len(target), : target.shape[1]]
         return product
+
+
+def matmul(left: Block, right: Any) -> Block:
+    """left @ right, for a `Factor` or any matrix on the right. If either is traced, it is dense."""
+    matrix = right.given if isinstance(right, Factor) else right
+    if not is_traced(left, matrix):
+        return right.times(left) if isinstance(right, Factor) else left @ right
+    left = jnp.asarray(densify(left))
+    if sp.issparse(matrix) or isinstance(matrix, Links):
+        matrix = Links.of(matrix)
+        if math.prod(matrix.shape) > min(2 * DENSE_BYTES_PER_ENTRY * len(matrix.rows), 2**25):
+            return (matrix.T @ left.T).T
+    return jnp.matmul(left, densify(matrix), precision="highest")
+
+
+def sums_and_weights(values: sp.csr_array, right: sp.csr_array, rows: Any) -> tuple[Block, Block]:
+    """These rows of values @ right and of pattern(values) @ right, on the same entries."""
+    if is_traced(rows):
+        return tuple(matmul(take_rows(left, rows), right) for left in (values, pattern(values)))  # type: ignore[return-value]
+    left = values[rows]
+    both = refill(left, left.data + 1j) @ right  # one complex product gives both
+    # Values that cancel must leave 0, since a cosine would blow rounding errors up.
+    sums = both.data.real * (
+        np.abs(both.data.real) > 1e-12 * np.abs(left.data).max(initial=0) * both.data.imag
+    )
+    return refill(both, sums), refill(both, both.data.imag)
+
+
+def chain(*factors: Any) -> np.ndarray:
+    """The product of sparse matrices and, last, a dense table, on all cores."""
+    *matrices, table = factors
+
+    def part(run: slice) -> np.ndarray:
+        return functools.reduce(lambda right, left: left @ right, matrices[::-1], table[:, run])
+
+    return np.hstack(threads.parallel(part, slices(table.shape[1], _COLUMNS)))
+
+
+class Repeated:
+    """A sparse matrix that multiplies many dense panels: in SciPy, or compiled, twice as fast."""
+
+    def __init__(self, matrix: sp.csr_array, by_column: sp.csc_array) -> None:
+        self.matrix, self.by_column = matrix, by_column
+
+    def __matmul__(self, panel: np.ndarray) -> np.ndarray:
+        if panel.shape[1] != PANEL or not compiles(self.matrix):
+            return (self.matrix if panel.shape[1] == 1 else self.by_column) @ panel
+        return np.array(multiply(self._entries, panel))
+
+    @cached_property
+    def _entries(self) -> Entries:
+        return jax.device_put(as_entries(self.matrix, self.matrix.shape[0]))
+
+
+def compiles(matrix: sp.csr_array) -> bool:
+    """Whether products with a matrix of this size are worth `multiply`'s compilation."""
+    large = matrix.nnz >= _COMPILED_ENTRIES
+    return large and runtime.can_compute() and runtime.profile().sparse_tiles
+
+
+def as_entries(matrix: sp.csr_array, height: int) -> Entries:
+    """The matrix as `multiply` takes it, padded to one of a few shapes."""
+    capacity = max(2**17, 1 << (matrix.nnz + _SPARE).bit_length())
+    starts = pad(matrix.indptr, height + 1, np.int32, matrix.nnz)
+    return Entries(
+        starts, pad(matrix.indices, capacity, np.int32), pad(matrix.data, capacity, np.float32)
+    )
 
 
 def _transposed(matrix: np.ndarray) -> np.ndarray:

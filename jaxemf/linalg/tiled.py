@@ -12,9 +12,9 @@ import scipy.sparse as sp
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxemf import runtime, threads
-from jaxemf.graphs.algebra import blocks
-from jaxemf.graphs.algebra.factor import Tiles, multiply, pad, panel_width
-from jaxemf.graphs.algebra.strongest import Lists, Shortlists, empty_lists, most_rows
+from jaxemf.linalg import blocks
+from jaxemf.linalg.product import Tiles, multiply, pad, panel_width
+from jaxemf.linalg.top import Lists, Shortlists, empty_lists, most_rows, strongest
 
 
 class Side(NamedTuple):
@@ -47,8 +47,8 @@ def compare(tile: Side, panel: Side, least: jax.Array, k: int | None, mesh: Mesh
         ahead = closeness(dots, panel.squared_norms[None])
         if k is None:
             return ahead, closeness(dots, tile.squared_norms[:, None])
-        _, places = jax.lax.top_k(jnp.where(ahead == 0, -jnp.inf, ahead), k)
-        found = jnp.take_along_axis(ahead, places, axis=1), panel.ids[places]
+        places, values = strongest(ahead, k)
+        found = values, panel.ids[places]
         return found if mesh is None else jax.lax.all_gather(found, mesh.axis_names, tiled=True)
 
     if mesh is not None:
@@ -59,6 +59,7 @@ def compare(tile: Side, panel: Side, least: jax.Array, k: int | None, mesh: Mesh
     return search(tile, panel, least)
 
 
+@jax.ensure_compile_time_eval()
 def nearest_in_tiles(
     vectors: sp.csr_array,
     squared_norms: np.ndarray,
@@ -74,13 +75,13 @@ def nearest_in_tiles(
         marks, least: a 0/1 matrix, and how many of its columns two rows must share to be close.
     """
     # A CPU selects several times faster on the host, where one tile serves both of its sides.
-    on_host, sizes = mesh is None and runtime.on_cpu(), blocks.lengths(vectors)
+    on_host, sizes = mesh is None and runtime.profile().selects_on_host, blocks.lengths(vectors)
     order = np.flatnonzero(sizes if marks is None else sizes * (blocks.lengths(marks) >= least))
     if on_host:  # longest first: a pair costs as many steps as its later row has entries
         order = order[np.argsort(-sizes[order], kind="stable")]
     factors = [(vectors, dtype)] if marks is None else [(vectors, dtype), (marks, np.int8)]
     column_bytes = sum(matrix.shape[1] * np.dtype(kind).itemsize for matrix, kind in factors)
-    most = min(3 * blocks.tile_height(), most_rows(len(sizes)) // 2)
+    most = min(3 * runtime.profile().tile_height, most_rows(len(sizes)) // 2)
     width = panel_width(len(order), column_bytes, most)
     height = blocks.round_up(width, mesh.size if mesh else 1)
     tiles = [Tiles(matrix[order], height, kind, thin=on_host) for matrix, kind in factors]

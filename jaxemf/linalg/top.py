@@ -1,23 +1,78 @@
-"""Each row's largest cells: the one top-k routine of the graphs."""
+"""Each row's largest entries, largest first, with ties to the lower column."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
 from jaxemf import threads
-from jaxemf.graphs.algebra import blocks
-from jaxemf.graphs.algebra.blocks import Block
+from jaxemf.linalg import blocks
+from jaxemf.linalg.blocks import Block
+from jaxemf.linalg.traced import is_traced
 
-Lists = tuple[np.ndarray, np.ndarray]  # [rows, k] columns, padded with -1, and their values
+Lists = tuple[Any, Any]  # [rows, k] columns, padded with -1, and their values
+
+
+def largest(scores: Any, n: int) -> Any:
+    """The columns of each row's `n` largest scores. On the host, -1 stands for a score of -inf."""
+    if not isinstance(scores, np.ndarray):
+        return jax.lax.top_k(scores, n)[1]
+    rows, width = scores.shape
+    least = np.maximum(_bar(scores, n, min(width, max(256, 8 * n))), np.finfo(np.float32).min)
+    found = np.flatnonzero(scores >= least[:, None])
+    best = best_of_each(found // width, (-scores.take(found),), (rows, n))
+    return np.append(found % width, -1)[best]
+
+
+def best_of(scores: np.ndarray, allowed: np.ndarray, n: int) -> np.ndarray:
+    """`largest` for one row, among the allowed columns, and without padding."""
+    (best,) = largest(np.where(allowed, scores, -np.inf)[None], min(n, len(scores)))
+    return best[best >= 0]
+
+
+def best_of_each(
+    rows: np.ndarray, keys: tuple[np.ndarray, ...], shape: tuple[int, int]
+) -> np.ndarray:
+    """[rows, places]: the positions of each row's entries, sorted by `keys`; -1 pads."""
+    order = np.lexsort((*keys[::-1], rows))
+    rows = rows[order]
+    places = np.arange(len(rows)) - rows.searchsorted(rows)
+    table, fits = np.full(shape, -1), places < shape[1]
+    table[rows[fits], places[fits]] = order[fits]
+    return table
+
+
+def largest_entries(starts: np.ndarray, strengths: np.ndarray, n: int) -> np.ndarray:
+    """Positions of the `n` largest positive strengths in each row; -1 pads; ties to the first.
+
+    Row r is `strengths[starts[r]:starts[r + 1]]`. For a small n, passes beat sorting every row.
+    """
+    best = np.full((len(starts) - 1, n), -1)
+    lengths = np.diff(starts)
+    filled = np.flatnonzero(lengths)
+    firsts, lengths, left = starts[filled], lengths[filled], strengths.copy()
+    for place in range(n if len(filled) else 0):
+        peaks = np.maximum.reduceat(left, firsts)
+        at_peak = np.flatnonzero(left == np.repeat(peaks, lengths))
+        found = at_peak[np.searchsorted(at_peak, firsts)]
+        best[filled, place] = np.where(peaks > 0, found, -1)
+        left[found] = 0
+    return best
 
 
 def strongest(block: Block, k: int) -> Lists:
-    """Each row's k largest non-zero cells, largest first, ties to the lower column."""
+    """Each row's k largest entries that are not 0."""
     n_rows, n_cols = block.shape
+    if is_traced(block):
+        cols = largest(jnp.where(block == 0, -jnp.inf, block), min(k, n_cols))
+        values = jnp.take_along_axis(block, cols, axis=1)
+        return jnp.where(values == 0, -1, cols), values
     if isinstance(block, np.ndarray):
         best = Shortlists(n_rows, n_cols, k)
         best.offer(block, np.arange(n_cols))
@@ -40,7 +95,7 @@ class Shortlists:
     def offer(self, tile: np.ndarray, cols: np.ndarray) -> None:
         """Consider the cells of a tile. `cols` broadcasts to it, and has the column of each."""
         if self._floor is None:
-            floor = bar(tile, self._k, 4 * self._k)
+            floor = _bar(tile, self._k, 4 * self._k)
             self._floor = np.where(floor > 0, floor, -np.inf)  # zeros do not count
         kept = tile >= self._floor[:, None]
         if self._floor.min(initial=1) <= 0:
@@ -69,7 +124,7 @@ class Shortlists:
         return keys, filled
 
 
-def bar(table: np.ndarray, k: int, groups: int) -> np.ndarray:
+def _bar(table: np.ndarray, k: int, groups: int) -> np.ndarray:
     """Per row, a value that k cells reach, and few more than k; -inf for rows under `groups`."""
     n_rows, size = table.shape[0], table.shape[1] // groups
     if not size:
@@ -144,15 +199,19 @@ def members(cols: np.ndarray, n_cols: int, dtype: type = np.float32) -> sp.csr_a
     return as_matrix(cols, np.ones(cols.shape, dtype), n_cols)
 
 
-def as_matrix(cols: np.ndarray, values: np.ndarray, n_cols: int) -> sp.csr_array:
+def as_matrix(cols: np.ndarray, values: Any, n_cols: int) -> Block:
     """Lists as a sparse matrix."""
     filled = cols >= 0
     starts = blocks.starts(filled.sum(axis=1))
-    return sp.csr_array((values[filled], cols[filled], starts), shape=(len(cols), n_cols))
+    return blocks.refill(
+        sp.csr_array((filled[filled], cols[filled], starts), (len(cols), n_cols)), values[filled]
+    )
 
 
 def without_own(block: Block, own: np.ndarray) -> Block:
-    """The block, with each row's cell in the column `own` set to 0 in place."""
+    """The block, with each row's entry in the column `own` set to 0; on the host, in place."""
+    if is_traced(block):
+        return block.at[jnp.arange(len(own)), own].set(0)
     if isinstance(block, np.ndarray):
         block[np.arange(len(own)), own] = 0
     else:

@@ -6,11 +6,11 @@ import numpy as np
 import scipy.sparse as sp
 from jax.sharding import Mesh
 
-from jaxemf.graphs.algebra import blocks, factor
-from jaxemf.graphs.algebra.blocks import Cells
-from jaxemf.graphs.algebra.factor import Factor
-from jaxemf.graphs.algebra.strongest import Lists, as_matrix, collect, strongest, without_own
-from jaxemf.graphs.algebra.tiled import closeness, nearest_in_tiles
+from jaxemf.linalg import blocks, product
+from jaxemf.linalg.lookup import Lookup
+from jaxemf.linalg.product import Factor
+from jaxemf.linalg.tiled import closeness, nearest_in_tiles
+from jaxemf.linalg.top import Lists, as_matrix, collect, strongest, without_own
 
 HUB_LENGTH = 512  # a column with more entries than this is worth a shortlist
 
@@ -35,7 +35,7 @@ class Cosine:
         vectors, norms, right = self._vectors, self._squared_norms, self._factor
         steps = np.square(right.lengths, dtype=float).sum()
         # Tiles visit each pair once, and a sparse product twice.
-        if right.tile_cost(len(norms), vectors.nnz) / 2 < 2 * steps * factor.SPARSE_STEP:
+        if right.tile_cost(len(norms), vectors.nnz) / 2 < 2 * steps * product.SPARSE_STEP:
             return _cosines(nearest_in_tiles(vectors, norms, k, right.dtype, mesh=mesh), norms)
         return self._search(vectors, np.arange(len(norms)), k)
 
@@ -102,7 +102,7 @@ class _Hubs:
         self._rest = blocks.nonzero(blocks.refill(queries, queries.data * ~taken))
 
         self._columns, self._slot, hubs = columns, np.cumsum(is_hub) - 1, columns[is_hub]
-        self._cells = Cells(hubs)
+        self._cells = Lookup(hubs)
         alone = blocks.refill(hubs, closeness(hubs.data, squared_norms[hubs.indices]))
         self._shortlists = np.vstack([strongest(alone, k + 1)[0], np.full(k + 1, -1, np.int32)])
 

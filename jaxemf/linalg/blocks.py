@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+import dataclasses
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
-from jaxemf import runtime
+from jaxemf.linalg.links import Links
+from jaxemf.linalg.traced import is_traced, take
 
-Block: TypeAlias = np.ndarray | sp.csr_array
+Block: TypeAlias = Any  # [rows, columns]: a NumPy or CSR array; if traced, a JAX array or `Links`
 
-BLOCK_CELLS = 2**21  # of a result, per thread
+BLOCK_ENTRIES = 2**21  # of a result, per thread
 FEW_ROWS = 16  # up to here a request never waits for the compiler
-
-
-def tile_height() -> int:
-    """Rows of a dense tile. An accelerator wants few, large steps."""
-    return 256 if runtime.on_cpu() else 4096
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -41,14 +39,14 @@ def spans(costs: np.ndarray, budget: int | None = None) -> list[slice]:
     totals = np.concatenate([[0], np.cumsum(costs + 1)])
     runs, start = [], 0
     while start < len(costs):
-        fits = np.searchsorted(totals, totals[start] + (budget or BLOCK_CELLS), "right") - 1
+        fits = np.searchsorted(totals, totals[start] + (budget or BLOCK_ENTRIES), "right") - 1
         runs.append(slice(start, max(int(fits), start + 1)))
         start = runs[-1].stop
     return runs
 
 
 def lengths(matrix: sp.csr_array) -> np.ndarray:
-    """Stored entries in each row."""
+    """Matrix entries in each row."""
     return np.diff(matrix.indptr).astype(np.int64)
 
 
@@ -63,16 +61,51 @@ def row_of(matrix: sp.csr_array) -> np.ndarray:
     return np.repeat(np.arange(matrix.shape[0]), lengths(matrix))
 
 
-def row_sums(matrix: sp.csr_array, values: np.ndarray) -> np.ndarray:
-    """Sum `values`, one per stored entry, over each row, in float64."""
+def row_sums(matrix: sp.csr_array, values: Any) -> Any:
+    """Sum `values`, one per stored entry, over each row; on the host, in float64."""
+    if is_traced(values):
+        return refill(matrix, values).sum(1)
     sums, filled = np.zeros(matrix.shape[0]), lengths(matrix) > 0
     sums[filled] = np.add.reduceat(values, matrix.indptr[:-1][filled], dtype=np.float64)
     return sums
 
 
-def refill(matrix: sp.csr_array, values: np.ndarray) -> sp.csr_array:
-    """The same cells with other values. The two matrices share their indices."""
+def refill(matrix: sp.csr_array, values: Any) -> Any:
+    """The same entries with other values: a matrix that shares its indices, or traced `Links`."""
+    if is_traced(values):
+        return Links(row_of(matrix), matrix.indices, values, matrix.shape)
     return sp.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def take_rows(matrix: Block, rows: Any) -> Block:
+    """`matrix[rows]`. It is dense if either is traced."""
+    if sp.issparse(matrix) and not is_traced(rows):
+        return matrix[rows]
+    return Links.of(matrix).toarray(rows) if is_sparse(matrix) else take(matrix, rows)
+
+
+def apply(function: Callable[..., Any], *blocks: Block) -> Block:
+    """`function` of each entry. Sparse blocks must store the same entries, and 0 must give 0."""
+    first = blocks[0]
+    if isinstance(first, Links):
+        return dataclasses.replace(first, values=function(*(block.values for block in blocks)))
+    if sp.issparse(first):
+        return refill(first, function(*(block.data for block in blocks)))
+    return function(*blocks)
+
+
+def without(block: Block, other: Block) -> Any:
+    """The block, dense, with 0 wherever `other` is not 0; on the host, in place."""
+    values = densify(block)
+    if is_traced(other):
+        return values * (other == 0)
+    values = np.ascontiguousarray(values)
+    values[row_of(other), other.indices] = 0
+    return values
+
+
+def is_sparse(block: Block) -> bool:
+    return isinstance(block, Links) or sp.issparse(block)
 
 
 def pattern(matrix: sp.csr_array) -> sp.csr_array:
@@ -80,8 +113,13 @@ def pattern(matrix: sp.csr_array) -> sp.csr_array:
     return refill(matrix, np.ones(matrix.nnz, np.float32))
 
 
-def unit_rows(vectors: sp.csr_array) -> sp.csr_array:
-    """Rows of length 1, whose products are cosines. No stored entry may be 0."""
+def unit_rows(vectors: Block) -> Block:
+    """Sparse rows of length 1, whose products are cosines. On the host no entry may be 0."""
+    if isinstance(vectors, Links):
+        squares = apply(jnp.square, vectors).sum(1)
+        return apply(
+            lambda v: v / jnp.sqrt(jnp.where(squares > 0, squares, 1))[vectors.rows], vectors
+        )
     scaled = np.empty(vectors.nnz, np.float32)
     for rows in spans(lengths(vectors)):
         part = vectors[rows]
@@ -120,53 +158,6 @@ def tidy(block: Block) -> sp.csr_array:
     return cells
 
 
-def densify(block: Block) -> np.ndarray:
-    """The block as a NumPy array."""
-    return block if isinstance(block, np.ndarray) else block.toarray()
-
-
-class Cells:
-    """Looks up cells of a block; SciPy's own lookup may scan whole rows."""
-
-    def __init__(self, matrix: Any) -> None:
-        self.matrix, size = matrix, matrix.shape[0] * matrix.shape[1]
-        self.is_full = isinstance(matrix, np.ndarray) or size <= min(32 * matrix.nnz, 2**25)
-
-    @cached_property
-    def table(self) -> np.ndarray | None:
-        """The block as a dense array, if it is full enough for that."""
-        return np.ascontiguousarray(densify(self.matrix)) if self.is_full else None
-
-    @cached_property
-    def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
-        """The numbers of the stored cells, and their values."""
-        matrix = self.matrix if self.matrix.has_sorted_indices else self.matrix.sorted_indices()
-        keys = row_of(matrix) * matrix.shape[1] + matrix.indices
-        return np.append(keys, np.iinfo(np.int64).max), np.append(matrix.data, np.float32(0))
-
-    def at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        """The value of each cell, 0 where none is stored."""
-        wanted = rows * np.int64(self.matrix.shape[1]) + cols
-        if self.table is not None:
-            return self.table.take(wanted)
-        keys, values = self._sorted
-        found = np.searchsorted(keys, wanted)
-        return np.where(keys[found] == wanted, values[found], 0)
-
-
-def pair_dots(left: Cells, right: Cells, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-    """left[row] · right[col] per pair. Each walks its shorter row, so a huge row costs little."""
-    dots, sizes = np.zeros(len(rows), np.float32), lengths(right.matrix)[cols]
-    shorter = np.zeros(len(rows), bool) if left.is_full else lengths(left.matrix)[rows] < sizes
-    if shorter.any():
-        sizes[shorter] = lengths(left.matrix)[rows[shorter]]
-    for walked, walked_rows, searched, searched_rows, chosen in (
-        (left, rows, right, cols, np.flatnonzero(shorter)),
-        (right, cols, left, rows, np.flatnonzero(~shorter)),
-    ):
-        for span in spans(sizes[chosen], BLOCK_CELLS // 8):
-            pairs = chosen[span]
-            part = walked.matrix[walked_rows[pairs]]
-            others = searched.at(np.repeat(searched_rows[pairs], lengths(part)), part.indices)
-            dots[pairs] = row_sums(part, part.data * others)
-    return dots
+def densify(block: Block) -> Any:
+    """The block as a dense array."""
+    return block.toarray() if is_sparse(block) else block

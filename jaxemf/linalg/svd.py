@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +9,11 @@ import scipy.linalg
 import scipy.sparse as sp
 
 from jaxemf import threads
-from jaxemf.graphs.algebra import blocks
+from jaxemf.linalg import blocks
+from jaxemf.linalg.product import chain
 
 _SPARE = 16  # more columns than asked for, so that the last ones converge too
-_COLUMNS, _ROWS = 48, 2**14  # multiplied at a time
+_ROWS = 2**14  # multiplied at a time
 
 
 class Spectrum(NamedTuple):
@@ -22,16 +22,6 @@ class Spectrum(NamedTuple):
     left: np.ndarray
     values: np.ndarray
     right: np.ndarray
-
-
-def multiply(*factors: Any) -> np.ndarray:
-    """The product of sparse matrices and, last, a dense table, on all cores."""
-    *matrices, table = factors
-
-    def part(run: slice) -> np.ndarray:
-        return functools.reduce(lambda right, left: left @ right, matrices[::-1], table[:, run])
-
-    return np.hstack(threads.parallel(part, blocks.slices(table.shape[1], _COLUMNS)))
 
 
 def spectrum(
@@ -45,7 +35,7 @@ def spectrum(
     if matrix.shape[0] > matrix.shape[1]:  # only the short side has to be made orthogonal
         return Spectrum(*spectrum(matrix.T, rank, passes, seed, guess and guess[::-1])[::-1])
     basis = _subspace(matrix, rank, passes, seed, guess and guess[0])
-    image = multiply(matrix.T, basis)
+    image = chain(matrix.T, basis)
     values, turn = _principal(image.T @ image, rank)
     return Spectrum(basis @ turn, values, image @ (turn / values))
 
@@ -56,7 +46,7 @@ def condense(matrix: sp.sparray, rank: int, passes: int) -> np.ndarray:
         left, values, _ = spectrum(matrix, rank, passes)
         return left * values
     basis = _subspace(matrix, rank, passes, 0, None)
-    values, turn = _principal(basis.T @ multiply(matrix, matrix.T, basis), rank)
+    values, turn = _principal(basis.T @ chain(matrix, matrix.T, basis), rank)
     return basis @ (turn * values)
 
 
@@ -70,7 +60,7 @@ def _subspace(matrix: sp.sparray, rank: int, passes: int, seed: int, guess: Any)
         known = np.flatnonzero(guess.any(axis=0))
         basis[:, known] = guess[:, known]
     for _ in range(passes):
-        basis = whiten(multiply(matrix, matrix.T, basis))
+        basis = whiten(chain(matrix, matrix.T, basis))
     return whiten(basis)  # once more, for what float32 lost
 
 

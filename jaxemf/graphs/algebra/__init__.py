@@ -1,1 +1,0 @@
-"""Products, searches and top-k on plain matrices, in blocks of bounded size."""

@@ -1,0 +1,130 @@
+"""Entries of a sparse matrix at given rows and columns, and sums that walk along them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.sparse as sp
+
+from jaxemf import runtime, threads
+from jaxemf.linalg.blocks import BLOCK_ENTRIES, densify, lengths, row_of, row_sums, slices, spans
+
+PAIRS_PER_STEP = 2**14
+DENSE_BYTES_PER_ENTRY = 32  # dense forms are kept only while memory follows the stored entries
+
+
+def entries(matrix: sp.sparray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+    """`matrix[rows, cols]` in their broadcast shape, for one use: `Lookup` builds an index."""
+    rows, cols = np.broadcast_arrays(rows, cols)
+    if not rows.size:
+        return np.zeros(rows.shape, matrix.dtype)
+    return np.asarray(matrix[rows.flatten(), cols.flatten()]).reshape(rows.shape)
+
+
+class Lookup:
+    """Looks up cells of a block; SciPy's own lookup may scan whole rows."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix, size = matrix, matrix.shape[0] * matrix.shape[1]
+        self.is_full = isinstance(matrix, np.ndarray) or size <= min(32 * matrix.nnz, 2**25)
+
+    @cached_property
+    def table(self) -> np.ndarray | None:
+        """The block as a dense array, if it is full enough for that."""
+        return np.ascontiguousarray(densify(self.matrix)) if self.is_full else None
+
+    @cached_property
+    def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers of the stored cells, and their values."""
+        matrix = self.matrix if self.matrix.has_sorted_indices else self.matrix.sorted_indices()
+        keys = row_of(matrix) * matrix.shape[1] + matrix.indices
+        return np.append(keys, np.iinfo(np.int64).max), np.append(matrix.data, np.float32(0))
+
+    def at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        """The value of each cell, 0 where none is stored."""
+        wanted = rows * np.int64(self.matrix.shape[1]) + cols
+        if self.table is not None:
+            return self.table.take(wanted)
+        keys, values = self._sorted
+        found = np.searchsorted(keys, wanted)
+        return np.where(keys[found] == wanted, values[found], 0)
+
+
+def pair_dots(left: Lookup, right: Lookup, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+    """left[row] · right[col] per pair. Each walks its shorter row, so a huge row costs little."""
+    dots, sizes = np.zeros(len(rows), np.float32), lengths(right.matrix)[cols]
+    shorter = np.zeros(len(rows), bool) if left.is_full else lengths(left.matrix)[rows] < sizes
+    if shorter.any():
+        sizes[shorter] = lengths(left.matrix)[rows[shorter]]
+    for walked, walked_rows, searched, searched_rows, chosen in (
+        (left, rows, right, cols, np.flatnonzero(shorter)),
+        (right, cols, left, rows, np.flatnonzero(~shorter)),
+    ):
+        for span in spans(sizes[chosen], BLOCK_ENTRIES // 8):
+            pairs = chosen[span]
+            part = walked.matrix[walked_rows[pairs]]
+            others = searched.at(np.repeat(searched_rows[pairs], lengths(part)), part.indices)
+            dots[pairs] = row_sums(part, part.data * others)
+    return dots
+
+
+@runtime.kernel()
+def count_bits(bits: jax.Array, lists: jax.Array, rows: jax.Array, centers: jax.Array) -> jax.Array:
+    """How many of each center's listed columns are set in its pair's row of `bits`."""
+    listed = lists.at[centers].get(mode="promise_in_bounds")
+    places = rows[:, None] * bits.shape[1] + (listed >> 5)
+    words = bits.ravel().at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return ((words >> (listed & 31)) & 1).sum(axis=1)
+
+
+@jax.ensure_compile_time_eval()
+def count_listed(
+    marks: sp.sparray, lists: np.ndarray, rows: np.ndarray, centers: np.ndarray
+) -> np.ndarray | None:
+    """For each pair, how many of `lists[center]` are stored in `marks[row]`; -1 pads a list.
+
+    Testing k bits a pair is far less work than whole rows. None where it would not pay.
+    """
+    size = marks.shape[0] * (marks.shape[1] + 32) // 8
+    affordable = size <= min(DENSE_BYTES_PER_ENTRY * marks.nnz, 2**32)
+    if not affordable or len(rows) < PAIRS_PER_STEP or lists.shape[1] > 256:
+        return None
+    n_words = marks.shape[1] // 32 + 1  # with a spare bit, never set, for the padding
+    bits, stored = np.zeros((marks.shape[0], n_words), np.int32), marks.tocoo(copy=False)
+    places = stored.row * n_words + (stored.col >> 5)
+    np.add.at(bits.ravel(), places, 1 << (stored.col & 31).astype(np.int32))
+    tables = runtime.place((bits, lists % np.int32(marks.shape[1] + 1)), None)
+    step = PAIRS_PER_STEP * runtime.profile().tile_height // 256
+
+    def count(span: slice) -> np.ndarray:
+        pairs = (np.resize(side[span], step).astype(np.int32) for side in (rows, centers))
+        return np.asarray(count_bits(*tables, *pairs))[: span.stop - span.start]
+
+    return np.concatenate(threads.parallel(count, slices(len(rows), step))).astype(np.float32)
+
+
+def by_row(
+    answer: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray],
+    rows: np.ndarray,
+    cols: np.ndarray,
+    cut: Callable[[np.ndarray], list[slice]],
+) -> np.ndarray:
+    """One value per pair, from `answer(distinct rows, each pair's place among them, cols)`."""
+    order = np.argsort(rows, kind="stable")
+    rows, values = rows[order], np.empty(len(rows), np.float32)
+    starts = np.flatnonzero(np.concatenate([[True], rows[1:] != rows[:-1], [len(rows) > 0]]))
+    distinct = rows[starts[:-1]]
+
+    def fill(span: slice) -> None:
+        pairs = order[starts[span.start] : starts[span.stop]]
+        local = np.repeat(
+            np.arange(span.stop - span.start), np.diff(starts[span.start : span.stop + 1])
+        )
+        values[pairs] = answer(distinct[span], local, cols[pairs])
+
+    threads.parallel(fill, cut(distinct))
+    return values
