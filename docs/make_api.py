@@ -51,8 +51,10 @@ def entry(name, value, level):
         yield f"{'#' * level} `{name}`\n\n{prose(value)}"
     elif inspect.isclass(value):
         yield f"{'#' * level} `{name}`\n\n{prose(value)}"
-        for member in list(vars(value)):
-            if not member.startswith("_") and member not in getattr(value, "__annotations__", ()):
+        bases = [base for base in value.__mro__ if base.__module__.startswith("jaxemf.")]
+        fields = {field for base in bases for field in inspect.get_annotations(base)}
+        for member in dict.fromkeys(member for base in bases for member in vars(base)):
+            if not member.startswith("_") and member not in fields:
                 yield from entry(f"{name}.{member}", getattr(value, member), level + 1)
     elif inspect.isroutine(value):
         yield f"{'#' * level} `{name}{signature(value)}`\n\n{prose(value)}"
@@ -73,7 +75,7 @@ def page():
                 if getattr(v, "__module__", "") == module.__name__
             ]
             for member in getattr(module, "__all__", own if name == "errors" else ()):
-                if not member.startswith("check_"):
+                if not member.startswith(("check_", "require_")):
                     parts += entry(f"{name}.{member}", getattr(module, member), 3)
     return "\n\n".join(part.rstrip() for part in parts) + "\n"
 

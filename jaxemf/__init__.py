@@ -1,6 +1,6 @@
 """Explainable matrix factorization in JAX: recommenders that can say why."""
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.3.0"
@@ -18,20 +18,23 @@ _NAMES = {
     "Model": "serving.model",
     "Objective": "objectives.objective",
     "Params": "objectives.arrays",
+    "Scorer": "serving.scorers.scorer",
     "check_gradients": "training.check_gradients",
     "compare": "training.compare",
     "cross_validate": "training.cross_validation",
     "evaluate": "evaluation.evaluate",
     "explainability_curve": "evaluation.explainability",
-    "fit": "training.fit",
+    "fit": "auto.fit",
     "initialize": "objectives.start",
-    "load": "serving.saving.storage",
+    "load": "loading",
     "optimize": "solvers.optimize",
     "prepare": "solvers.prepare",
     "sweep": "training.sweep",
     "train": "training.train",
 }
 __all__ = sorted([*_MODULES, *_NAMES])
+if not importlib.util.find_spec("matplotlib"):  # `import *` must work without the extra
+    __all__.remove("plots")
 
 if TYPE_CHECKING:  # the same names, for editors and type checkers
     from jaxemf import (
@@ -46,22 +49,23 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
         split,
         terms,
     )
+    from jaxemf.auto.fit import fit
     from jaxemf.data.dataset import Dataset
     from jaxemf.evaluation.evaluate import evaluate
     from jaxemf.evaluation.explainability import explainability_curve
     from jaxemf.evaluation.significance import Comparison
+    from jaxemf.loading import load
     from jaxemf.objectives.arrays import Arrays, Params
     from jaxemf.objectives.objective import Objective
     from jaxemf.objectives.start import initialize
     from jaxemf.serving.explain import Explanation
     from jaxemf.serving.model import Model
-    from jaxemf.serving.saving.storage import load
+    from jaxemf.serving.scorers.scorer import Scorer
     from jaxemf.solvers.optimize import optimize
     from jaxemf.solvers.prepare import prepare
     from jaxemf.training.check_gradients import check_gradients
     from jaxemf.training.compare import compare
     from jaxemf.training.cross_validation import cross_validate
-    from jaxemf.training.fit import fit
     from jaxemf.training.sweep import sweep
     from jaxemf.training.train import train
 

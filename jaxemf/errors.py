@@ -1,6 +1,7 @@
 """The errors that jaxemf raises. Each message says what came, the cause and the remedy."""
 
 import difflib
+import importlib.util
 import numbers
 from collections.abc import Iterable
 
@@ -37,6 +38,19 @@ class ForkError(JaxemfError, RuntimeError):
 
 class ModelFileError(JaxemfError, ValueError):
     """A saved file is cut off, foreign, or from a newer release."""
+
+
+class ExtraError(JaxemfError, ImportError):
+    """A call needs a library that is installed only on request."""
+
+
+def require_extra(module: str, extra: str, job: str) -> None:
+    """Refuse a job for which `module` is not installed."""
+    if importlib.util.find_spec(module) is None:
+        raise ExtraError(
+            f'{job} needs {module}, which the extra "jaxemf[{extra}]" installs. Run: pip install '
+            f"{module}"
+        )
 
 
 def check_names(what: str, given: Iterable[object], known: Iterable[str]) -> None:

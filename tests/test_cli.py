@@ -147,19 +147,30 @@ def test_evaluate_equals_the_library(run):
     assert f"{expected['rmse']:.4f}" in run("evaluate model test.csv").out
 
 
+def test_a_setting_means_what_it_means_in_a_grid(run, monkeypatch):
+    calls = []
+    monkeypatch.setitem(vars(jaxemf), "train", lambda *_, **k: calls.append(k) or MODEL)
+    run("train ratings.csv -o out --model ranking --set interest.contrast=0.6 --set seed=3")
+    run("train ratings.csv -o out --model asemf --set semantic.epochs=2 --set semantic.theta=1")
+    assert [(call["hyper"], call["graphs"], call["seed"]) for call in calls] == [
+        ({}, {"interest": {"contrast": 0.6}}, 3),
+        ({"semantic.epochs": 2}, {"semantic": {"theta": 1}}, 0),
+    ]
+
+
 def test_options_reach_train(run, monkeypatch):
     calls = []
     monkeypatch.setitem(vars(jaxemf), "train", lambda *a, **k: calls.append((a, k)) or MODEL)
     run(
         "train odd.csv -o out --model emf_user --column user=patron --scale 0 10 --liked 6 "
-        "--rank 4 --no-biases --set beta=1e-2 --set user_neighbors.k=9 --set semantic.epochs=2"
+        "--rank 4 --no-biases --set beta=1e-2 --set user_neighbors.k=9 "
     )
     [((loss, data), options)] = calls
     assert (loss, data.scale, data.liked) == (jaxemf.losses.emf_user, (0, 10), 6)
     assert options == {
         "rank": 4,
         "biases": False,
-        "hyper": {"beta": 0.01, "semantic.epochs": 2},
+        "hyper": {"beta": 0.01},
         "graphs": {"user_neighbors": {"k": 9}},
         "seed": 0,
         "progress": False,

@@ -69,17 +69,12 @@ def train(
 ) -> None:
     """Train a model and save it."""
     o.check_output(output, given)
-    loss, options = _loss(model), o.training(given)
-    if (options or given["validation"]) and loss is None:
-        raise SettingError(
-            "without --model, fit chooses the rank, the solver and every other setting itself. "
-            "Add --model NAME, such as emf_user, or leave those options out."
-        )
+    options = o.training(loss := _loss(model), seed, given)
     data = reading.dataset(ratings, given, quiet)
     if given["validation"]:
         options["validation"] = reading.further(given["validation"], data, given)
         data = data.without_tags_on(options["validation"])
-    trained = _learn(loss, data, **options, seed=seed, progress=console.has_progress(quiet))
+    trained = _learn(loss, data, **options, progress=console.has_progress(quiet))
     trained.save(output)
     console.note(f"Saved {trained!r} to {output}.", quiet)
 
@@ -182,13 +177,11 @@ def sweep(
     """Train every combination of the values, and print a row for each."""
     o.check_output(output, given)
     axes = o.grid(grid)
-    loss, options = jaxemf.losses.named(model), o.training(given)
+    options = o.training(loss := jaxemf.losses.named(model), seed, given)
     data = reading.dataset(ratings, given, quiet)
     if given["validation"]:
         options["validation"] = reading.further(given["validation"], data, given)
         data = data.without_tags_on(options["validation"])
-    if "seed" not in axes:
-        options["seed"] = seed
     options |= {"select": select, "folds": folds, "halving": halving}
     result = jaxemf.sweep(loss, data, axes, **options, progress=console.has_progress(quiet))
     if output and not result.interrupted:  # the best of a few cells must not replace a model

@@ -9,7 +9,6 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-import jaxemf
 from jaxemf.errors import SettingError
 
 Shared = dict[str, Any]  # options that several commands take: each one's annotation, by name
@@ -68,20 +67,19 @@ def grid(texts: Iterable[str]) -> dict[str, list[Any]]:
     return {name: [value(one) for one in text.split(",")] for name, text in axes.items()}
 
 
-def training(given: Mapping[str, Any]) -> dict[str, Any]:
+def training(loss: Any, seed: int, given: Mapping[str, Any]) -> dict[str, Any]:
     """The keywords of `train` that were given, so that the rest keep the library's defaults."""
+    from jaxemf.training.grid import interpret
+
     names = "rank", "epochs", "learning_rate", "solver", "biases", "checkpoint"
     options = {name: given[name] for name in names if given[name] is not None}
-    for name, text in pairs("--set", given["settings"]).items():
-        graph, _, setting = name.partition(".")
-        builder = jaxemf.graphs.BUILDERS.get(graph)
-        if builder and setting in inspect.signature(builder).parameters:
-            options.setdefault("graphs", {}).setdefault(graph, {})[setting] = value(text)
-        elif name == "normalize":
-            options[name] = value(text)
-        else:
-            options.setdefault("hyper", {})[name] = value(text)
-    return options
+    values = {name: value(text) for name, text in pairs("--set", given["settings"]).items()}
+    if loss is None and (options or values or given["validation"]):
+        raise SettingError(
+            "without --model, fit chooses the rank, the solver and every other setting itself. "
+            "Add --model NAME, such as emf_user, or leave those options out."
+        )
+    return {"seed": seed} | options | (interpret(loss, values) if values else {})
 
 
 def check_output(output: Path | None, given: Mapping[str, Any]) -> None:

@@ -6,16 +6,14 @@ import dataclasses
 import os
 import re
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
 from jaxemf.data import side, summary
+from jaxemf.data.contents import Contents, Taggings
 from jaxemf.data.events import Events
-from jaxemf.data.feedback import usual_scale
 from jaxemf.data.frames import frame_of, meaning_of
 from jaxemf.data.ids import locate, rows_of
 from jaxemf.data.ratings import Log, read_log
@@ -23,14 +21,12 @@ from jaxemf.data.reading.columns import chosen_for
 from jaxemf.data.reading.options import Columns, Meaning, Options, PerTable
 from jaxemf.data.reading.reader import open_table, read_pairs, read_table
 from jaxemf.data.reading.table import Table
-from jaxemf.data.side import Taggings
 from jaxemf.errors import DataError, SettingError
 
 __all__ = ["Dataset", "Taggings"]
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Dataset:
+class Dataset(Contents):
     """Ratings, tags, features and titles. Build one with `from_frames` or `from_files`.
 
     Attributes:
@@ -45,30 +41,6 @@ class Dataset:
         dropped: how many rows of the input were left out or merged, by reason.
         is_part: whether some ratings were held out, by `take` or a split.
     """
-
-    users: pd.Index
-    items: pd.Index
-    user_rows: np.ndarray  # int32
-    item_rows: np.ndarray  # int32
-    ratings: np.ndarray  # float32, on the raw scale
-    timestamps: np.ndarray | None  # float64 seconds since 1970
-    tags: pd.Index
-    taggings: Taggings
-    features: pd.Index
-    feature_kinds: pd.Index
-    item_features: sp.csr_array
-    titles: np.ndarray | None  # of objects
-    feedback: Literal["ratings", "counts"] = "ratings"
-    declared_scale: tuple[float, float] | None = None
-    declared_liked: float | None = None
-    noun: str = "item"
-    dropped: Mapping[str, int] = dataclasses.field(default_factory=dict)
-    is_part: bool = False
-    descriptions: np.ndarray | None = None
-    log: Events | None = None  # the timed events, where they are not simply the ratings
-    columns: Mapping[str, Mapping[str, list[Any]]] = dataclasses.field(default_factory=dict)
-    not_rated: tuple[Any, ...] | None = None
-    event_weights: Mapping[str, float] | None = None
 
     @classmethod
     def from_frames(
@@ -203,7 +175,7 @@ class Dataset:
             feedback=log.feedback, declared_scale=said.scale, declared_liked=said.liked,
             not_rated=said.not_rated, event_weights=said.event_weights,
         )  # fmt: skip
-        return data.having_read("ratings", log.table)
+        return summary.having_read(data, "ratings", log.table)
 
     def with_side(
         self,
@@ -228,74 +200,8 @@ class Dataset:
         data = data if features is None else side.with_features(data, features, options)
         return data if items is None else side.with_titles(data, items, options)
 
-    def having_read(self, kind: str, table: Table) -> Dataset:
-        """A copy that records a table's columns, and the rows that it left out."""
-        data = dataclasses.replace(self, columns={**self.columns, kind: summary.columns_of(table)})
-        for reason, count in table.dropped.items():
-            data = data.noting(reason if kind == "ratings" else f"{reason} ({kind})", count)
-        return data
-
-    def noting(self, reason: str, rows: np.ndarray | int) -> Dataset:
-        """A copy whose `dropped` counts this many rows, or those under this mask."""
-        count = self.dropped.get(reason, 0) + int(np.sum(rows))
-        return dataclasses.replace(self, dropped={**self.dropped, reason: count}) if count else self
-
     def __repr__(self) -> str:
         return summary.describe(self)
-
-    def __len__(self) -> int:
-        return len(self.ratings)
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The numbers of users and of items."""
-        return len(self.users), len(self.items)
-
-    @cached_property
-    def scale(self) -> tuple[float, float]:
-        """The lowest and highest rating: as declared, or else the usual scale of these rows."""
-        if self.declared_scale:
-            return self.declared_scale
-        seen = float(self.ratings.min()), float(self.ratings.max())
-        return usual_scale(*seen) if self.feedback == "ratings" else seen
-
-    @property
-    def liked(self) -> float:
-        """The lowest rating that counts as liking an item. Any play or click does."""
-        if self.declared_liked is not None:
-            return self.declared_liked
-        low, high = self.scale
-        return 0.0 if self.feedback == "counts" else low + 0.75 * (high - low)
-
-    @cached_property
-    def matrix(self) -> sp.csr_array:
-        """Users × items, raw ratings, sorted indices. A rating of 0 is a stored entry."""
-        return sp.csr_array((self.ratings, (self.user_rows, self.item_rows)), shape=self.shape)
-
-    @cached_property
-    def tag_counts(self) -> sp.csr_array:
-        """N: how often each tag was applied to each item."""
-        items, tags, _, counts = self.taggings
-        return sp.csr_array((counts, (items, tags)), shape=(len(self.items), len(self.tags)))
-
-    @cached_property
-    def user_counts(self) -> np.ndarray:
-        """Ratings by each user."""
-        return np.bincount(self.user_rows, minlength=len(self.users))
-
-    @cached_property
-    def item_counts(self) -> np.ndarray:
-        """Ratings of each item."""
-        return np.bincount(self.item_rows, minlength=len(self.items))
-
-    @property
-    def events(self) -> Events:
-        """What the ratings were merged from: every timed repeat and return."""
-        return self.log or self._rated
-
-    @property
-    def _rated(self) -> Events:
-        return Events(self.user_rows, self.item_rows, self.ratings, self.timestamps)
 
     def take(self, rows: np.ndarray) -> Dataset:
         """The ratings at these positions (or under this mask), with the same vocabularies.

@@ -3,42 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from jaxemf.data.events import Events
+from jaxemf.data.contents import Data, Taggings
 from jaxemf.data.ids import TEXT, extend, locate
 from jaxemf.data.reading import columns, labels
 from jaxemf.data.reading.options import Options
 from jaxemf.data.reading.reader import read_table
 from jaxemf.data.reading.table import Table
+from jaxemf.data.summary import having_read
 from jaxemf.errors import DataError
 
-if TYPE_CHECKING:
-    from jaxemf.data.dataset import Dataset
-
 _LONGEST_TITLE = 100  # characters; longer descriptions do not stand in for titles
-
-
-class Taggings(NamedTuple):
-    """Tag applications as rows of the vocabularies; `users` is -1 where the tagger is unknown."""
-
-    items: np.ndarray
-    tags: np.ndarray
-    users: np.ndarray
-    counts: np.ndarray
-
-    @property
-    def events(self) -> Events:
-        """Each application as an event of its user and item."""
-        return Events(self.users, self.items, self.counts, None)
-
-    def where(self, keep: np.ndarray) -> Taggings:
-        """The applications under a mask."""
-        return Taggings(*(column[keep] for column in self))
 
 
 def no_side_fields(items: int) -> dict[str, Any]:
@@ -53,7 +33,7 @@ def no_side_fields(items: int) -> dict[str, Any]:
     }
 
 
-def with_tags(data: Dataset, source: Any, options: Options) -> Dataset:
+def with_tags(data: Data, source: Any, options: Options) -> Data:
     """Replace the tags. Applications are summed and sorted, so row order does not matter."""
     table = _read(source, "tags", options)
     if data.is_part and "user" in table:
@@ -71,10 +51,10 @@ def with_tags(data: Dataset, source: Any, options: Options) -> Dataset:
     summed = found["count"].groupby(keys).sum()
     items, tag_rows, users = (summed.index.get_level_values(n).to_numpy(np.int32) for n in range(3))
     taggings = Taggings(items, tag_rows, users, summed.to_numpy(np.float32))
-    return dataclasses.replace(data, tags=tags, taggings=taggings).having_read("tags", table)
+    return having_read(dataclasses.replace(data, tags=tags, taggings=taggings), "tags", table)
 
 
-def with_features(data: Dataset, source: Any, options: Options) -> Dataset:
+def with_features(data: Data, source: Any, options: Options) -> Data:
     """Replace the features. A name under two kinds, actor and director, is two features."""
     table = _read(source, "features", options)
     chosen = columns.chosen_for("features", options.columns).get("feature")
@@ -99,19 +79,19 @@ def with_features(data: Dataset, source: Any, options: Options) -> Dataset:
     texts = columns.by_name(spare, "items", {"item": None}, table.source)
     if texts and data.titles is None and len(catalog.ids("item")[1]) == len(catalog):
         data, table = _with_texts(data, catalog.with_roles(**texts)), table.with_roles(**texts)
-    return data.having_read("features", table)
+    return having_read(data, "features", table)
 
 
-def with_titles(data: Dataset, source: Any, options: Options) -> Dataset:
+def with_titles(data: Data, source: Any, options: Options) -> Data:
     """Replace the titles and descriptions. A title alone does not add an item."""
     table = _read(source, "items", options)
     codes, ids = table.ids("item")
     unknown = _known_rows(data.items, ids, table, "item")[codes] < 0
     table = table.without(unknown, "titles of items that are in no other table")
-    return _with_texts(data, table).having_read("items", table)
+    return having_read(_with_texts(data, table), "items", table)
 
 
-def _with_texts(data: Dataset, table: Table) -> Dataset:
+def _with_texts(data: Data, table: Table) -> Data:
     codes, ids = table.ids("item")
     rows, texts = locate(data.items, ids)[codes], {}
     for role in table.positions.keys() & {"title", "description"}:
@@ -127,7 +107,7 @@ def _with_texts(data: Dataset, table: Table) -> Dataset:
     return dataclasses.replace(data, titles=titles, descriptions=texts.get("description"))
 
 
-def with_users(data: Dataset, users: pd.Index, moved: np.ndarray) -> Dataset:
+def with_users(data: Data, users: pd.Index, moved: np.ndarray) -> Data:
     """Change the user vocabulary. `moved` is each old user's new row; -1 only if it is unused."""
     taggings = data.taggings._replace(users=np.append(moved, np.int32(-1))[data.taggings.users])
     log = data.log and data.log._replace(users=moved[data.log.users])
@@ -136,7 +116,7 @@ def with_users(data: Dataset, users: pd.Index, moved: np.ndarray) -> Dataset:
     )
 
 
-def with_items(data: Dataset, items: pd.Index, moved: np.ndarray) -> Dataset:
+def with_items(data: Data, items: pd.Index, moved: np.ndarray) -> Data:
     """Change the item vocabulary. `moved` is each old item's new row; -1 only if it is unrated."""
     old = np.flatnonzero(moved >= 0).astype(np.int32)
     move = sp.csr_array(
@@ -168,7 +148,7 @@ def _read(source: Any, kind: str, options: Options) -> Table:
     return table.without(table.ids("item")[0] < 0, "rows with no item")
 
 
-def _admit(data: Dataset, table: Table, role: str) -> tuple[Dataset, np.ndarray]:
+def _admit(data: Data, table: Table, role: str) -> tuple[Data, np.ndarray]:
     """Add a side table's users or items to the vocabulary, and find each row's."""
     codes, ids = table.ids(role)
     index, change = (data.users, with_users) if role == "user" else (data.items, with_items)

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from jaxemf.data.contents import Contents, Data
 from jaxemf.data.reading.table import Table
 from jaxemf.text import visible
-
-if TYPE_CHECKING:
-    from jaxemf.data.dataset import Dataset
 
 UNUSED = "unused"
 
 
-def columns_of(table: Table) -> dict[str, list[Any]]:
+def having_read(data: Data, kind: str, table: Table) -> Data:
+    """A copy that records a table's columns, and the rows that it left out."""
+    data = dataclasses.replace(data, columns={**data.columns, kind: _columns_of(table)})
+    for reason, count in table.dropped.items():
+        data = data.noting(reason if kind == "ratings" else f"{reason} ({kind})", count)
+    return data
+
+
+def _columns_of(table: Table) -> dict[str, list[Any]]:
     """The names of the columns in each role, and of the `UNUSED` ones."""
     names = [name if isinstance(name, int) else str(name) for name in table.names]
     roles: dict[str, list[Any]] = {}
@@ -23,7 +30,7 @@ def columns_of(table: Table) -> dict[str, list[Any]]:
     return roles | ({UNUSED: [names[at] for at in table.unused]} if table.unused else {})
 
 
-def describe(data: Dataset) -> str:
+def describe(data: Contents) -> str:
     """Its sizes; what its values mean; which column became what; and what was left out."""
     sizes = {
         data.feedback: len(data),
@@ -36,7 +43,7 @@ def describe(data: Dataset) -> str:
     return "\n  ".join([f"Dataset({held or 'empty'})", *map(visible, _details(data))])
 
 
-def _details(data: Dataset) -> Iterator[str]:
+def _details(data: Contents) -> Iterator[str]:
     if len(data):
         liked = f"{data.liked:g} or more" if data.liked or data.feedback == "ratings" else "any"
         low, high = data.scale

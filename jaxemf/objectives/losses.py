@@ -15,7 +15,7 @@ import jax.numpy as jnp
 
 from jaxemf import graphs
 from jaxemf.errors import check_names
-from jaxemf.objectives import terms, tuned
+from jaxemf.objectives import terms
 from jaxemf.objectives.arrays import Arrays, Params
 from jaxemf.objectives.formula import EXACT
 from jaxemf.objectives.objective import Objective
@@ -23,7 +23,7 @@ from jaxemf.objectives.start import noise
 
 __all__ = [
     "BUILTIN", "amf", "asemf", "emf", "emf_item", "emf_user", "etimf", "mf", "named", "pref_tag",
-    "ranking", "rating", "rel_tag", "ta_emf", "tag_transfer", "tagicofi",
+    "rel_tag", "ta_emf", "tag_transfer", "tagicofi",
 ]  # fmt: skip
 BUILTIN: dict[str, Objective] = {}
 
@@ -34,39 +34,40 @@ def named(name: str) -> Objective:
     return BUILTIN[name]
 
 
-def _publish(name: str, objective: Objective, doc: str | None) -> Objective:
+def publish(name: str, objective: Objective, doc: str) -> Objective:
+    """Make this objective a built-in one."""
     BUILTIN[name] = objective.replace(name=name, doc=doc)
-    vars(BUILTIN[name]).update(__module__=__name__, __qualname__=name)  # for pickle
+    vars(BUILTIN[name]).update(__module__="jaxemf.losses", __qualname__=name)  # for pickle
     return BUILTIN[name]
 
 
-mf = _publish(
+mf = publish(
     "mf",
     terms.squared_error + terms.ridge("beta", 0.04),
     "Σ_Ω [e² + (beta/2)(‖p_u‖² + ‖q_i‖²)] (Alshammari et al., Eq. 11).",
 )
-emf_user = emf = BUILTIN["emf"] = _publish(
+emf_user = emf = BUILTIN["emf"] = publish(
     "emf_user",
     mf + terms.explainability("lam", 0.01, "user_neighbors"),
     "mf + (lam/2) Σ_Ω W_ui ‖p_u − q_i‖², W = user_neighbors (Seton et al., Eq. 1 and 2).",
 )
-emf_item = _publish(
+emf_item = publish(
     "emf_item",
     mf + terms.explainability("lam", 0.01, "item_neighbors"),
     "mf + (lam/2) Σ_Ω W_ui ‖p_u − q_i‖², W = item_neighbors (Seton et al., Eq. 1 and 3).",
 )
-ta_emf = _publish(
+ta_emf = publish(
     "ta_emf",
     mf + terms.explainability("gamma", 0.1, "tag_explainability"),
     "mf + (gamma/2) Σ_Ω T_ui ‖p_u − q_i‖², T = tag_explainability (Seton et al., Eq. 7).",
 )
-pref_tag = _publish(
+pref_tag = publish(
     "pref_tag",
     emf_item + terms.similarity_error("gamma", 3e-4, "user_tag_similarity", "users"),
     """emf_item + (gamma/2) Σ_u n_u Σ_{v∈N(u)} (S_uv − p_u·p_v)², S = user_tag_similarity
     (Seton et al., Eq. 11).""",
 )
-rel_tag = _publish(
+rel_tag = publish(
     "rel_tag",
     emf_user + terms.similarity_error("gamma", 3e-4, "item_tag_similarity", "items"),
     """emf_user + (gamma/2) Σ_i n_i Σ_{j∈N(i)} (S_ij − q_i·q_j)², S = item_tag_similarity
@@ -81,7 +82,7 @@ _semantic_stage = mf.replace(
     epochs=3,
     beta=0.001,
 )
-asemf = _publish(
+asemf = publish(
     "asemf",
     _semantic_stage.then(mf),
     """mf on the non-zero cells of the semantic graph, then mf on the ratings from there
@@ -99,7 +100,7 @@ def _start_features(params: Params, arrays: Arrays, rank: Any, seed: Any) -> Par
 _feature_stage = terms.feature_error("beta", 1.0).replace(
     name="features", start=_start_features, frozen=("users", "user_bias", "item_bias"), epochs=10
 )
-amf = _publish(
+amf = publish(
     "amf",
     _feature_stage.then(mf.replace(frozen=("items", "extras"), solver="newton")),
     """Factor the 0/1 item × feature matrix, zeros included, then mf with Q frozen. A
@@ -111,13 +112,13 @@ _global_mf = (
     + terms.table_ridge("lam1", 1.0, "users")
     + terms.table_ridge("lam2", 1.0, "items")
 ).replace(solver="newton")
-etimf = _publish(
+etimf = publish(
     "etimf",
     _global_mf + terms.laplacian("beta", 0.03, "extended_tag_similarity"),
     """½ Σ_Ω e² + (lam1/2)‖P‖² + (lam2/2)‖Q‖² + (beta/2) tr(QᵀLQ), L the Laplacian of
     extended_tag_similarity (ETIMF, Eq. 11).""",
 )
-tagicofi = _publish(
+tagicofi = publish(
     "tagicofi",
     _global_mf + terms.laplacian("beta", 0.1, "tfidf_similarity"),
     "etimf with the Laplacian of tfidf_similarity: the TagiCoFi baseline of the ETIMF paper.",
@@ -134,7 +135,7 @@ def _start_tags(params: Params, arrays: Arrays, rank: Any, seed: Any) -> Params:
     return params.replace(users=shrink * params.users, items=shrink * params.items)
 
 
-tag_transfer = _publish(
+tag_transfer = publish(
     "tag_transfer",
     _global_mf.replace(
         graphs={"tag_transition": graphs.tag_transition},
@@ -145,7 +146,3 @@ tag_transfer = _publish(
     """½ Σ_Ω (r − p_uᵀ C q_i)² + (lam1/2)‖P‖² + (lam2/2)‖Q‖², with C[t, z] = P(z given t) fixed
     and K the number of tags. A reconstruction of the ETIMF paper's TMT baseline.""",
 )
-
-# The two parts of `fit`.
-ranking = _publish("ranking", tuned.ranking, tuned.ranking.doc)
-rating = _publish("rating", tuned.rating, tuned.rating.doc)

@@ -38,7 +38,8 @@ class Objective:
             this stage fits instead of the ratings.
         graphs: builders of the graphs that `pairs`, `start` or `transform` read, by name.
         predicts_ratings: False if scores only order the items.
-        scoring: what serving adds to the bare factors, by its name in `serving.refine`.
+        scorer: makes the `Scorer` that serves a model, from the one of its bare factors:
+            `(factors, params, hyper, graphs) -> scorer`. The data are `graphs.data`.
         earlier: the stages that run before this one.
     """
 
@@ -54,7 +55,7 @@ class Objective:
     pairs: str | None = None
     graphs: Mapping[str, Callable[..., Any]] = dataclasses.field(default_factory=dict)
     predicts_ratings: bool = True
-    scoring: str | None = None
+    scorer: Callable[..., Any] | None = None
     earlier: tuple[Objective, ...] = ()
     plain: bool = False  # wraps a plain function, whose hyperparameters are unknown
     doc: str | None = None
@@ -123,7 +124,7 @@ class Objective:
             rank=self.rank or other.rank,
             start=self.start or other.start,
             transform=self.transform or other.transform,
-            scoring=self.scoring or other.scoring,
+            scorer=self.scorer or other.scorer,
             plain=self.plain or other.plain,
             solver="newton" if (self.solver, other.solver) == ("sgd", "newton") else self.solver,
             predicts_ratings=self.predicts_ratings and other.predicts_ratings,

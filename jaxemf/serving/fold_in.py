@@ -18,17 +18,16 @@ from jaxemf import runtime
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import SettingError
 from jaxemf.graphs import GraphSet
-from jaxemf.objectives import losses
 from jaxemf.objectives.arrays import Arrays, Params
-from jaxemf.objectives.formula import Formula
-from jaxemf.objectives.identity import sealed
-from jaxemf.objectives.objective import Objective, as_objective
+from jaxemf.objectives.objective import as_objective
 from jaxemf.serving.scorers.build import factors
 from jaxemf.serving.scorers.scorer import Scorer
 from jaxemf.serving.trained import Trained
 from jaxemf.solvers.contract import Cell, Plan
 from jaxemf.solvers.newton import Newton
+from jaxemf.solvers.optimize import Stage
 from jaxemf.solvers.prepare import rated_pairs, rating_scale, targets
+from jaxemf.solvers.run import Run
 
 _SWEEPS = 12
 _GATHERED = 2**23  # numbers of the item table that one batch of people may read
@@ -37,6 +36,12 @@ _GATHERED = 2**23  # numbers of the item table that one batch of people may read
 @dataclasses.dataclass(frozen=True)
 class _Untiled(Newton):
     """Tiles would take a new shape, and so a new program, for every history."""
+
+    def threads_for(self, arrays: Arrays) -> int:
+        return 1
+
+    def plan(self, arrays: Arrays) -> Plan:
+        return jax.device_put(Plan(arrays, arrays, None))
 
     def evaluate(self, plan: Plan, params: Params, cell: Cell) -> tuple[jax.Array, Params]:
         value, gradient = jax.value_and_grad(self.formula)(params, plan.arrays, cell.hyper)
@@ -48,11 +53,15 @@ def fold_in(
 ) -> Scorer:
     """A scorer whose users are the rows of `histories`, which holds raw ratings."""
     runtime.require_jax()
-    objective, params = _objective(trained), trained.params
+    if trained.loss is None:
+        raise SettingError(
+            f"serving new people takes the loss {trained.loss_name!r}, and a model file holds no "
+            "code. Pass it when you load the model: jaxemf.load(path, loss=...)."
+        )
+    objective, params = as_objective(trained.loss), trained.params
     terms = tuple(term for term in objective.terms if term.per_pair or not term.graphs)
-    frozen = ("items", "item_bias", "extras")
-    formula = dataclasses.replace(objective.formula, terms=terms, frozen=frozen)
-    formula = formula.with_biases(biased := params.user_bias is not None)
+    own = dataclasses.replace(objective, terms=terms, frozen=("items", "item_bias", "extras"))
+    formula = own.formula.with_biases(biased := params.user_bias is not None)
     if objective.seal:
         objective.seal.require_unbroken(objective.formula.with_biases(biased), objective.name)
 
@@ -76,27 +85,16 @@ def fold_in(
         users=users, items=items, ratings=targets(histories.data, data, normalize)
     )
 
-    cell = Cell(objective.resolve(trained.hyper)[-1], params.users.shape[1])
+    stage = Stage(own, _Untiled(formula), _SWEEPS, objective.resolve(trained.hyper)[-1], None)
     batch = np.cumsum(counts) * params.users.shape[1] // _GATHERED
     bounds = np.flatnonzero(np.diff(batch, prepend=-1, append=-1)).tolist()
     solved = [
-        _solve(formula, params, *_padded(everyone, per_rating, first, last), cell)
+        _solve(stage, params, *_padded(everyone, per_rating, first, last))
         for first, last in itertools.pairwise(bounds)
     ]
     rows = jax.tree.map(lambda *parts: np.concatenate(parts), *solved)
     scorer = factors(formula, params.replace(**rows), known, rating_scale(data, normalize))
     return dataclasses.replace(scorer, known_users=counts > 0)
-
-
-def _objective(trained: Trained) -> Objective:
-    if trained.loss is not None:
-        return as_objective(trained.loss)
-    if trained.settings["builtin"]:
-        return losses.named(trained.loss_name)
-    raise SettingError(
-        f"serving new people takes the loss {trained.loss_name!r}, and a model file holds no code. "
-        "Pass it when you load the model: jaxemf.load(path, loss=...)."
-    )
 
 
 def _padded(
@@ -129,16 +127,12 @@ def _roomy(size: int, least: int) -> int:
     return least if least > size else _roomy(size, 4 * least)
 
 
-def _solve(
-    formula: Formula, trained: Params, arrays: Arrays, people: int, cell: Cell
-) -> dict[str, Any]:
+def _solve(stage: Stage, trained: Params, arrays: Arrays, people: int) -> dict[str, Any]:
     own = {"users": trained.users, "user_bias": trained.user_bias}
     rows = len(arrays.user_counts)
     typical = jax.tree.map(lambda table: np.repeat(table.mean(0)[None], rows, axis=0), own)
-    plan, start = jax.device_put((Plan(arrays, arrays, None), trained.replace(**typical)))
-    solver = _Untiled(sealed(formula, start, arrays, cell.hyper))
-    state = solver.init(plan, start, cell)
-    for _ in range(_SWEEPS):
-        state, _ = solver.step(plan, state, cell, 1.0)
-    solved = {name: getattr(state.params, name) for name in own}
-    return jax.tree.map(lambda table: np.asarray(table)[:people], solved)
+    start = trained.replace(**typical)
+    run = Run(arrays, [[stage.sealed(start, arrays)]], [start.users.shape[1]], [start])
+    list(run.epochs())
+    (solved,) = run.params()
+    return jax.tree.map(lambda table: table[:people], {name: getattr(solved, name) for name in own})

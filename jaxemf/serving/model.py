@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import weakref
 from collections.abc import Mapping
@@ -16,10 +15,10 @@ from jaxemf.data.dataset import Dataset
 from jaxemf.data.ids import TEXT, locate, rows_of
 from jaxemf.errors import DataError, SettingError, UnknownIdError, check_count, check_names
 from jaxemf.graphs import GraphSet
-from jaxemf.serving.audience import Audience, Options
 from jaxemf.serving.histories import read_histories
+from jaxemf.serving.people import Options, People
 from jaxemf.serving.scorers import fallback
-from jaxemf.serving.scorers.scorer import Factors
+from jaxemf.serving.scorers.scorer import Factors, Scorer
 from jaxemf.serving.similar import Likeness
 from jaxemf.serving.trained import Trained
 
@@ -27,7 +26,7 @@ if TYPE_CHECKING:
     from jax.sharding import Mesh
 
     from jaxemf.objectives.arrays import Params
-    from jaxemf.serving.explain import Explainer, Explanation
+    from jaxemf.serving.explain import Explanation
 
 Explain = bool | Literal["structured"]
 # A sweep scores many models of one data set.
@@ -65,7 +64,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy leaves out what serving has cached."""
-        return Model, (self.data, self.ranker, self.rater, self.graphs, self.report)
+        return Model, self._parts
 
     @property
     def params(self) -> Params:
@@ -144,7 +143,7 @@ class Model:
         ids = self.data.users
         rows = np.arange(len(ids)) if users is None else rows_of(ids, users, "user")
         options = Options(self._allowed(allow, deny), explainable_only, explainability, graph, mesh)
-        return self._lists(self._audience, ids, rows, n, explain, options)
+        return self._lists(self._users, ids, rows, n, explain, options)
 
     def recommend_for(
         self,
@@ -173,25 +172,20 @@ class Model:
         people, histories = read_histories(self.data, ratings, unknown == "skip")
         # Nobody is their own neighbor.
         own = locate(self.data.users, people)
-        scorer = self.ranker.scorer.for_histories(histories)
-        if scorer is None:
+
+        def factors() -> Scorer:
             from jaxemf.serving.fold_in import fold_in
 
-            scorer = fold_in(self.ranker, self.data, self.graphs, histories, own)
-        audience = Audience(
-            scorer,
-            scorer.known_users & (np.diff(histories.indptr) > 0),
-            histories,
-            lambda: self._popular,
-            lambda name: self.graphs.explaining(name).for_users(histories, own),
-            functools.cache(lambda: self._explainer.for_histories(histories, own)),
-        )
-        return self._lists(audience, people, np.arange(len(people)), n, explain, options)
+            return fold_in(self.ranker, self.data, self.graphs, histories, own)
+
+        scorer = self.ranker.scorer.for_histories(histories, self.graphs, factors)
+        group = People(scorer, self.graphs, histories, self._users, own)
+        return self._lists(group, people, np.arange(len(people)), n, explain, options)
 
     def explain(self, user: Any, item: Any) -> Explanation:
         """The evidence for one item and one user. It prints as text and displays as HTML."""
         pair = _one_row(self.data.users, user, "user"), _one_row(self.data.items, item, "item")
-        return self._audience.explain(*pair, as_text=False)[0]
+        return self._users.explain(*pair, as_text=False)[0]
 
     def similar_items(
         self, item: Any, n: int = 10, explain: bool = True, *, allow: Any = None, deny: Any = None
@@ -206,7 +200,7 @@ class Model:
         rows, scores = self._likeness.nearest(row, check_count("n", n), self._allowed(allow, deny))
         columns = self._item_columns(np.arange(len(rows)), rows, scores)
         if explain:
-            columns["explanation"] = pd.array(self._explainer.similar(row, rows), TEXT)
+            columns["explanation"] = pd.array(self._users.explainer.similar(row, rows), TEXT)
         return pd.DataFrame(columns, copy=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -218,7 +212,7 @@ class Model:
         """
         from jaxemf.serving.saving.storage import save
 
-        save(self, path)
+        save(self._parts, path)
 
     def predict_rows(self, user_rows: np.ndarray, item_rows: np.ndarray) -> np.ndarray:
         """`predict` over rows of the vocabularies, where -1 is an unknown id."""
@@ -252,11 +246,11 @@ class Model:
         User row -1 gets popular items. `allow` and `deny` are raw ids here too.
         """
         options = Options(self._allowed(allow, deny), explainable_only, explainability, graph, mesh)
-        return self._audience.top(np.asarray(user_rows, np.intp), check_count("n", n), options)
+        return self._users.top(np.asarray(user_rows, np.intp), check_count("n", n), options)
 
     def _lists(
         self,
-        audience: Audience,
+        group: People,
         ids: pd.Index,
         people: np.ndarray,
         n: int,
@@ -266,12 +260,12 @@ class Model:
         if explain not in (True, False, "structured"):
             raise SettingError(f"explain must be True, False or 'structured', not {explain!r}.")
         n = min(check_count("n", n), len(self.data.items))
-        items, scores = audience.top(people, n, options)
+        items, scores = group.top(people, n, options)
         at = np.nonzero(items >= 0)
         people, items = people[at[0]], items[at]
         columns = {"user": ids.take(people), **self._item_columns(at[1], items, scores[at])}
         if explain:
-            reasons = audience.explain(people, items, as_text=explain != "structured")
+            reasons = group.explain(people, items, as_text=explain != "structured")
             columns["explanation"] = reasons if explain == "structured" else pd.array(reasons, TEXT)
         return pd.DataFrame(columns, copy=False)
 
@@ -290,33 +284,19 @@ class Model:
                 allowed[rows_of(self.data.items, ids, "item")] = value
         return allowed
 
-    @cached_property
-    def _audience(self) -> Audience:
-        scorer = self.ranker.scorer
-        return Audience(
-            scorer,
-            scorer.known_users,
-            self.data.matrix,
-            lambda: self._popular,
-            lambda graph: self.graphs.explaining(graph),
-            lambda: self._explainer,
-        )
+    @property
+    def _parts(self) -> tuple[Dataset, Trained, Trained | None, GraphSet, dict[str, Any]]:
+        return self.data, self.ranker, self.rater, self.graphs, self.report
 
     @cached_property
-    def _explainer(self) -> Explainer:
-        from jaxemf.serving.explain import Explainer
-
-        return Explainer(self.data, self.graphs)
+    def _users(self) -> People:
+        return People(self.ranker.scorer, self.graphs, self.data.matrix)
 
     @cached_property
     def _means(self) -> Factors:
         if self.data not in _MEANS:
             _MEANS[self.data] = fallback.damped_means(self.data)
         return _MEANS[self.data]
-
-    @cached_property
-    def _popular(self) -> np.ndarray:
-        return np.where(self.data.item_counts > 0, fallback.popularity(self.data), -np.inf)
 
     @cached_property
     def _likeness(self) -> Likeness:

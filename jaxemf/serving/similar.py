@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from jaxemf.data.dataset import Dataset
 from jaxemf.linalg.blocks import nonzero, pattern, unit_rows
 from jaxemf.linalg.top import best_of
-from jaxemf.serving.scorers.scorer import Factors, Scorer
+from jaxemf.serving.scorers.scorer import Scorer
 
 
 class Likeness:
@@ -19,7 +19,7 @@ class Likeness:
 
     def nearest(self, item: int, n: int, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Up to `n` other items whose cosine with `item` is positive, and the cosines."""
-        if isinstance(self.scorer, Factors) and self.scorer.known_items[item]:
+        if self.scorer.item_factors is not None and self.scorer.known_items[item]:
             cosines = self._factors @ self._factors[item]
         else:
             table = self._raters if self.data.item_counts[item] else self._descriptions
@@ -31,9 +31,9 @@ class Likeness:
 
     @cached_property
     def _factors(self) -> np.ndarray:
-        assert isinstance(self.scorer, Factors)
+        factors = np.asarray(self.scorer.item_factors)
         # Without biases every item leans the same way, which says nothing about likeness.
-        table = self.scorer.items - self.scorer.items[self.scorer.known_items].mean(axis=0)
+        table = factors - factors[self.scorer.known_items].mean(axis=0)
         return table / np.maximum(np.linalg.norm(table, axis=1, keepdims=True), 1e-30)
 
     @cached_property

@@ -19,7 +19,7 @@ class Trained:
     Attributes:
         scorer: what serves the scores, on the raw scale.
         params: the parameters, as the loss sees them.
-        loss: the objective. None after loading, unless it was passed to `jaxemf.load`.
+        loss: the objective. One of your own is None after loading, unless `jaxemf.load` got it.
         hyper: the hyperparameters that were used.
         settings: "solver", "rank", "normalize", "biases" and the like; "builtin" tells whether
             `loss_name` names one of `jaxemf.losses`.

@@ -26,23 +26,18 @@ class Cell(NamedTuple):
     pace: Any = 0.0  # the share of the run that one epoch is
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     """The data as a solver reads them, shared by all runs.
 
     Attributes:
         arrays: for table terms. Its layout keeps only the order of the rows.
         sample: a few ratings, at which to measure the pair terms' curvature.
         tiles: in the solver's own arrangement.
-        schedule, route: SGD's facts about the tiles: the traced ones and the static ones.
     """
 
     arrays: Arrays
     sample: Any
     tiles: Any
-    schedule: Any = None
-    route: Any = dataclasses.field(default=None, metadata={"static": True})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +56,7 @@ class Solver(abc.ABC):
     seal: str = ""
     name: ClassVar[str]
     epochs: ClassVar[int]  # by default
+    has_rate: ClassVar[bool] = False  # whether it takes a learning rate
     decays: ClassVar[bool] = False  # whether its steps shrink with `remaining`
 
     def spread(self, arrays: Arrays, mesh: Mesh | None) -> Solver:

@@ -67,6 +67,7 @@ class Adam(Optax):
     """Adam with a step that decays linearly: the default for a plain function."""
 
     name: ClassVar[str] = "adam"
+    has_rate: ClassVar[bool] = True
     decays: ClassVar[bool] = True
 
     def transformation(self) -> Any:
@@ -83,6 +84,7 @@ class GradientDescent(Optax):
     """x ← x − learning_rate · ∇loss, the ETIMF paper's procedure."""
 
     name: ClassVar[str] = "gradient_descent"
+    has_rate: ClassVar[bool] = True
     epochs: ClassVar[int] = 500
 
     def transformation(self) -> Any:

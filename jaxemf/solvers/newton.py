@@ -67,7 +67,7 @@ class Newton(FullBatch):
 
         def share(terms: Any, tiles: Any) -> Any:
             solver = Newton(dataclasses.replace(self.formula, terms=terms))
-            own = dataclasses.replace(plan, tiles=tiles)
+            own = plan._replace(tiles=tiles)
             return jax.block_until_ready(_measure(solver, names, own, params, cell, direction))
 
         terms = [self.formula.table_terms, *[self.formula.pair_terms] * self.threads]

@@ -73,7 +73,7 @@ def choose_stages(
         name = "epochs" if last else f"{stage.name}.epochs"
         length = check_count(name, length, least=int(last))
         stages.append(Stage(stage, chosen, length, values, learning_rate if yours else None))
-    if learning_rate is not None and type(stages[-1].solver) in (Newton, Optax, Spectral):
+    if learning_rate is not None and not stages[-1].solver.has_rate:
         raise SettingError(
             f"the {stages[-1].solver.name} solver takes no learning_rate. Leave it out, pass "
             "solver='sgd', or set it in your optax optimizer."

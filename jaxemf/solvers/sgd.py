@@ -32,20 +32,17 @@ _CROWD = 5  # a row with more ratings than this in every tile takes smaller step
 _STRIDE = 0.14  # the two sides' steps add up, and (_MOST_AT_ONCE + _CROWD) times this is below 2
 
 
-class Route(NamedTuple):
-    """What a pass is compiled for."""
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """How a pass goes through the tiles. Data that differ in the first four share a program."""
 
-    by_item: bool
-    sampled: bool  # whether the loss is summed on only some tiles
-
-
-class Schedule(NamedTuple):
-    """What may differ between data that share a program."""
-
-    blocks: Any
-    steps: Any  # tiles in a block
-    every: Any  # the loss is summed on one tile in so many
-    tally: Any  # and multiplied by this
+    blocks: jax.Array | np.number
+    steps: jax.Array | np.number  # tiles in a block
+    every: jax.Array | np.number  # the loss is summed on one tile in so many
+    tally: jax.Array | np.number  # and multiplied by this
+    by_item: bool = dataclasses.field(metadata={"static": True})
+    sampled: bool = dataclasses.field(metadata={"static": True})  # whether `every` is above 1
 
 
 class Rows(NamedTuple):
@@ -69,6 +66,7 @@ class SGD(Solver):
     """Steps shrink with a row's number of ratings, and decay linearly to zero."""
 
     name: ClassVar[str] = "sgd"
+    has_rate: ClassVar[bool] = True
     epochs: ClassVar[int] = 30
     decays: ClassVar[bool] = True
 
@@ -89,27 +87,27 @@ class SGD(Solver):
         sizes = arrays.layout.sizes
         every = max(1, int(len(arrays.ratings) // runtime.profile().tallied))
         tally = len(arrays.ratings) / sizes[:, :, ::every].sum().astype(arrays.ratings.dtype)
-        schedule = Schedule(np.int32(len(sizes)), np.int32(sizes.shape[2]), np.int32(every), tally)
-        route = Route(arrays.layout.by_item, every > 1)
-        return Plan(*self.upload(arrays), arranged, schedule, route)
+        blocks, steps = np.int32(len(sizes)), np.int32(sizes.shape[2])
+        schedule = Schedule(blocks, steps, np.int32(every), tally, arrays.layout.by_item, every > 1)
+        return Plan(*self.upload(arrays), (arranged, schedule))
 
     def init(self, plan: Plan, params: Params, cell: Cell) -> State:
-        return _init(self, dataclasses.replace(plan, tiles=None), params, cell)
+        return _init(self, plan._replace(tiles=(None, plan.tiles[1])), params, cell)
 
     def step(self, plan: Plan, state: State, cell: Cell, remaining: Any) -> tuple[State, Any]:
         graphs = plan.arrays.graphs if self.formula.transform else {}
-        decay, route = (remaining, cell.pace) if self.decays else (1.0, 0.0), plan.route
-        shared = cell.hyper, plan.arrays.mean, graphs, decay, plan.schedule
+        decay, (tiles, schedule) = (remaining, cell.pace) if self.decays else (1.0, 0.0), plan.tiles
+        shared = cell.hyper, plan.arrays.mean, graphs, decay, schedule
         if self.mesh:
-            rows, loss = _around_ring(self, route, state.groups[0], plan.tiles, shared)
+            rows, loss = _around_ring(self, state.groups[0], tiles, shared)
             state = state._replace(groups=(rows,))
         else:
             owners, others = (list(side) for side in zip(*state.groups, strict=True))
 
             def work(group: int, turn: int) -> Any:
                 far = partner(group, turn, self.threads)
-                rows, own_tiles = (owners[group], others[far]), plan.tiles[group][turn]
-                (owners[group], others[far]), loss = _visit(self, route, rows, own_tiles, shared)
+                rows, own_tiles = (owners[group], others[far]), tiles[group][turn]
+                (owners[group], others[far]), loss = _visit(self, rows, own_tiles, shared)
                 return loss if self.threads == 1 else float(loss)
 
             groups = range(self.threads)
@@ -149,7 +147,7 @@ class ConstantSGD(SGD):
 def _step_sizes(solver: SGD, plan: Plan, params: Params, cell: Cell) -> Sequence[Side]:
     """Each row's step. The default is a share of the one that would fit a rating at once."""
     arrays, biased, some = plan.arrays, params.user_bias is not None, plan.sample
-    norm = reach(arrays, biased)
+    norm, schedule = reach(arrays, biased), plan.tiles[1]
     for vectors in (*d.partners(solver.formula, params, some), params.users, params.items):
         norm = jnp.maximum(norm, (vectors**2).sum(1).max())
     rate = cell.learning_rate
@@ -160,7 +158,7 @@ def _step_sizes(solver: SGD, plan: Plan, params: Params, cell: Cell) -> Sequence
 
     def side(counts: jax.Array, factors: str, bias: str) -> Side:
         # A row that fills a tile would take many steps from one stale gradient.
-        visits = plan.schedule.blocks * plan.schedule.steps
+        visits = schedule.blocks * schedule.steps
         step = rate * jnp.minimum(1, _CROWD * visits / jnp.maximum(counts, 1))
         bias_step = step
         if solver.decays:
@@ -244,12 +242,12 @@ def _update(rows: Rows, index: Any, times: Any, values: Side, gradient: Side, de
     return rows._replace(values=moved)
 
 
-@kernel(static_argnums=(0, 1), donate_argnums=2)
+@kernel(static_argnums=0, donate_argnums=1)
 def _visit(
-    solver: SGD, route: Route, rows: Any, tiles: Stack, shared: Any
+    solver: SGD, rows: Any, tiles: Stack, shared: Any
 ) -> tuple[tuple[Rows, Rows], jax.Array]:
     """One pass over tiles whose rows all lie in this group of owners and this group of others."""
-    (hyper, mean, graphs, (remaining, pace), schedule), by_item = shared, route.by_item
+    (hyper, mean, graphs, (remaining, pace), schedule), by_item = shared, shared[-1].by_item
     tick = pace / (schedule.blocks * schedule.steps)
 
     def scored(values: tuple[Side, Side]) -> tuple[Side, Side]:
@@ -265,7 +263,7 @@ def _visit(
         counts = own.counts, other.counts
         at = solver.formula, hyper, tile, vectors, counts, mean, by_item
         loss, slopes = d.tile_gradients(*at)
-        if route.sampled:  # the loss above is then compiled away
+        if schedule.sampled:  # the loss above is then compiled away
             tallied = jax.lax.rem(jax.lax.rem(tile.clock, schedule.steps), schedule.every) == 0
             nothing = jnp.zeros_like(loss)
             loss = jax.lax.cond(tallied, lambda: d.tile_gradients(*at)[0], lambda: nothing)
@@ -277,7 +275,7 @@ def _visit(
     return rows, schedule.tally * loss
 
 
-@kernel(static_argnums=(0, 1), donate_argnums=2)
-def _around_ring(solver: SGD, route: Route, rows: Any, tiles: Stack, shared: Any) -> Any:
+@kernel(static_argnums=0, donate_argnums=1)
+def _around_ring(solver: SGD, rows: Any, tiles: Stack, shared: Any) -> Any:
     assert solver.mesh is not None
-    return ring.rotate(lambda *args: _visit(solver, route, *args), solver.mesh, rows, tiles, shared)
+    return ring.rotate(lambda *args: _visit(solver, *args), solver.mesh, rows, tiles, shared)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,14 +16,6 @@ from jaxemf.objectives.objective import Objective
 
 Grid = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 OPTIONS = ("rank", "seed", "learning_rate", "epochs", "solver", "biases", "normalize")
-
-
-class Settings(NamedTuple):
-    """A cell's values, sorted by what they set."""
-
-    options: dict[str, Any]
-    hyper: dict[str, Any]
-    graphs: dict[str, dict[str, Any]]
 
 
 def expand(grid: Grid) -> list[dict[str, Any]]:
@@ -65,25 +57,30 @@ def _size(values: Any) -> int:
     return len(values) if isinstance(values, list | tuple) or np.ndim(values) else 1
 
 
-def interpret(objective: Objective, cell: Mapping[str, Any]) -> Settings:
-    """Sort a cell into options of `train`, hyperparameters, and "graph.setting" values."""
+def interpret(objective: Objective, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords of `train` for options, hyperparameters and "graph.setting" values by name."""
     hyper = {*objective.hyperparameters, *(f"{s.name}.epochs" for s in objective.earlier)}
-    read = {name for stage in objective.stages for name in stage.builders}
-    graphs = {*BUILDERS, *read}
-    settings = Settings({}, {}, {})
-    for name, value in cell.items():
+    graphs = {*BUILDERS, *(name for stage in objective.stages for name in stage.builders)}
+    keywords: dict[str, Any] = {"hyper": {}, "graphs": {}}
+    for name, value in values.items():
         graph, _, setting = str(name).partition(".")
         if name in OPTIONS:
-            settings.options[name] = value
+            keywords[name] = value
         elif name not in hyper and setting and graph in graphs:
-            if not (objective.plain or graph in read or (read and graph in PARTS.values())):
-                raise SettingError(
-                    f"{objective.name} does not read the graph {graph!r}, so sweeping {name!r} "
-                    f"would change nothing. It reads: {', '.join(sorted(read)) or 'no graph'}."
-                )
-            settings.graphs.setdefault(graph, {})[setting] = value
+            keywords["graphs"].setdefault(graph, {})[setting] = value
         else:
             if not objective.plain:
                 check_names(f"setting of {objective.name}", [name], {*hyper, *OPTIONS})
-            settings.hyper[name] = value
-    return settings
+            keywords["hyper"][name] = value
+    return keywords
+
+
+def require_effect(objective: Objective, swept: Iterable[str]) -> None:
+    """Refuse to sweep the settings of a graph that the loss does not read."""
+    read = {name for stage in objective.stages for name in stage.builders}
+    for graph in swept:
+        if not (objective.plain or graph in read or (read and graph in PARTS.values())):
+            raise SettingError(
+                f"{objective.name} does not read the graph {graph!r}, so sweeping its settings "
+                f"would change nothing. It reads: {', '.join(sorted(read)) or 'no graph'}."
+            )

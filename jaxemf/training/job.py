@@ -17,13 +17,14 @@ from jaxemf import limits
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import SettingError
 from jaxemf.graphs import GraphSet
+from jaxemf.graphs.cache import Once
 from jaxemf.objectives import losses
 from jaxemf.objectives.arrays import Arrays, Params
+from jaxemf.objectives.identity import is_shipped
 from jaxemf.objectives.objective import Objective
-from jaxemf.objectives.start import clear_unrated, summarize
-from jaxemf.runtime import kernel
 from jaxemf.serving.model import Model
-from jaxemf.serving.scorers.build import factors, refine
+from jaxemf.serving.scorers.build import factors
+from jaxemf.serving.scorers.scorer import Scorer
 from jaxemf.serving.trained import Trained
 from jaxemf.solvers import ring
 from jaxemf.solvers.optimize import Stage
@@ -31,7 +32,6 @@ from jaxemf.solvers.prepare import host_arrays, rating_scale
 from jaxemf.training.preconditions import require_read, require_signal
 
 _TABLE_COPIES = 10  # that a solver may hold: gradients, directions, the best so far
-_clear = kernel(static_argnums=0)(clear_unrated)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,7 +40,8 @@ class Job:
 
     Attributes:
         plain_graphs: the names of the graphs that a plain function gets.
-        sharded: whether the ratings are split over `mesh`. A sweep splits its cells instead.
+        sharded: whether the ratings are split over `mesh`. A sweep splits its trials instead.
+        plans: the data as each solver arranges them, for a sweep's trials to share.
     """
 
     objective: Objective
@@ -51,6 +52,7 @@ class Job:
     plain_graphs: list[str]
     mesh: Mesh | None = None
     sharded: bool = True
+    plans: Once = dataclasses.field(default_factory=Once)
 
     @cached_property
     def arrays(self) -> Arrays:
@@ -90,16 +92,14 @@ class Job:
         require_signal(stages[-1], self.data, params, own)
         return stages
 
-    @property
-    def inputs(self) -> Any:
-        """All that training, scoring and validating read of the data, as a pytree."""
-        data = self.data
+    def inputs(self, stages: list[Stage], start: Params) -> Any:
+        """All that training, scoring and validating read, as a pytree."""
+        data, scores = self.data, None
+        if not is_shipped(self.objective.scorer):  # known by what it computes
+            scorer = self.model(jax.device_get(start), stages).ranker.scorer
+            scores = scorer.rows(np.unique(data.user_rows)[:8])
         side = data.taggings, data.item_features.indptr, data.item_features.indices
-        return self.arrays, data.ratings, side, data.scale, data.liked, data.feedback
-
-    def enter(self, stage: Stage, params: Params) -> Params:
-        """`params`, ready to start a stage from given values or from an earlier stage."""
-        return _clear(stage.solver.formula, params, summarize(stage.objective, self.arrays))
+        return self.arrays, start, scores, data.ratings, side, data.scale, data.liked, data.feedback
 
     def is_sound(self, params: Params) -> bool:
         """Whether host `params` are finite, and nowhere near a size that only blowing up gives."""
@@ -117,7 +117,8 @@ class Job:
             name = stage.objective.name
             hyper |= {f"{name}.{key}": stage.hyper[key] for key in stage.objective.defaults}
             settings[f"{name}.epochs"] = stage.epochs
-        builtin = losses.BUILTIN.get(self.objective.name)
+        own, builtin = self.objective, losses.BUILTIN.get(self.objective.name)
+        is_builtin = builtin and (builtin.formula, builtin.scorer) == (own.formula, own.scorer)
         settings |= {
             "solver": last.solver.name,
             "epochs": last.epochs,
@@ -125,12 +126,13 @@ class Job:
             "rank": params.users.shape[1],
             "normalize": self.normalize,
             "biases": params.user_bias is not None,
-            "builtin": builtin is not None and builtin.formula == self.objective.formula,
+            "builtin": bool(is_builtin),
             "plain_graphs": self.plain_graphs if self.objective.plain else [],
         }
         scale = rating_scale(self.data, self.normalize)
-        bare = factors(last.solver.formula, params, self.arrays, scale)
-        scorer = refine(self.objective.scoring, bare, params, hyper, self.data, self.graphs)
+        scorer: Scorer = factors(last.solver.formula, params, self.arrays, scale)
+        if self.objective.scorer:
+            scorer = self.objective.scorer(scorer, params, hyper, self.graphs)
         history = pd.DataFrame(history)
         seal = last.solver.formula.seal
         loss = dataclasses.replace(self.objective, seal=seal) if seal else self.objective

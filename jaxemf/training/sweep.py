@@ -28,13 +28,12 @@ from jaxemf.serving.model import Model
 from jaxemf.solvers import ring
 from jaxemf.solvers.optimize import choose_stages
 from jaxemf.solvers.prepare import choose_graphs
-from jaxemf.training.board import Board
 from jaxemf.training.checkpoint import Checkpoint
 from jaxemf.training.cross_validation import refuse_built_graphs
-from jaxemf.training.grid import OPTIONS, Grid, expand, interpret
+from jaxemf.training.grid import OPTIONS, Grid, expand, interpret, require_effect
 from jaxemf.training.job import Job, check_hyper, check_number
+from jaxemf.training.search import Search, Trial
 from jaxemf.training.train import train
-from jaxemf.training.trials import Runner, Trial
 
 _RUNGS = (0.25, 0.5, 1.0)  # shares of the epochs, between which halving drops the worse half
 
@@ -151,7 +150,7 @@ def sweep(
     shared = options | check_hyper(hyper)
     settings = [shared | cell for cell in cells]
     bases = [choose_graphs(objective, part, graphs) for part, _ in splits]
-    trials = [_trials(objective, base, settings, mesh) for base in bases]
+    trials = [_trials(objective, base, settings, fold, mesh) for fold, base in enumerate(bases)]
     trials[0][0].job.require_agreement([(t.rank, t.seed, t.stages[-1][2:]) for t in trials[0]])
     rated = trials[0][0].job.predicts_ratings
     select = select or ("rmse" if rated else "ndcg")
@@ -159,43 +158,46 @@ def sweep(
     metrics = evaluation.pop("metrics", None) or metrics
     wanted = [select, *([metrics] if isinstance(metrics, str) else metrics)]
     check_names("metric", wanted, METRICS)
-    tests = [held_out(*parts) for parts in splits]
-    judges = [on_one_yardstick(base, evaluation) for base in bases]
-    board = Board(trials, tests, judges, select, [*wanted, *(["rmse", "mae"] if rated else [])])
+    wanted = [name for name in METRICS if name in wanted or (rated and name in ("rmse", "mae"))]
+    tests, file = [held_out(*parts) for parts in splits], None
+    judges: list[Any] = [
+        functools.partial(on_one_yardstick(base, evaluation), test=test)
+        for base, test in zip(bases, tests, strict=True)
+    ]
+    every = [trial for fold in trials for trial in fold]
     if checkpoint is not None:
-        runs = [[(t.rank, t.seed, [s.identity for s in t.stages]) for t in fold] for fold in trials]
-        jobs = dict.fromkeys(trial.job for fold in trials for trial in fold)
-        starts = [initialize(objective, fold[0].job.arrays, fold[0].rank) for fold in trials]
-        inputs = [job.inputs for job in jobs], starts, [test[:3] for test in tests]
-        about = runs, select, board.metrics, halving, bases[0].settings, repr(evaluation)
-        board.resume(Checkpoint(checkpoint, "sweep", about, inputs), mesh)
+        runs = [(t.rank, t.seed, [stage.identity for stage in t.stages]) for t in every]
+        firsts = {t.job: t for t in reversed(every)}.values()
+        inputs = [t.job.inputs(t.stages, t.start()) for t in firsts], [test[:3] for test in tests]
+        about = runs, select, wanted, halving, bases[0].settings, repr(evaluation)
+        file = Checkpoint(checkpoint, "sweep", about, inputs)
 
     budget = runtime.free_memory() / 2 if memory is None else check_number("memory", memory, True)
     batch = batch if batch is None else check_count("batch", batch)
-    runner = Runner([t for fold in trials for t in fold], budget, batch, mesh)
-    interrupted = board.fill(runner, _RUNGS if halving else (1.0,), progress)
+    search = Search(every, judges, wanted, select, budget, batch, mesh, file)
+    interrupted = search.run(_RUNGS if halving else (1.0,), progress)
 
-    leader = board.leader if validation is not None else None
+    leader = search.leader if validation is not None else None
     choices = [trial.job.graphs.choices for trial in trials[0]]
 
     def model(cell: int) -> Model:
         if leader and leader[1] == cell:
             return leader[2]
-        chosen, weights, _ = interpret(objective, shared | cells[cell])
-        chosen |= {"hyper": weights, "graphs": choices[cell], "mesh": mesh}
-        return train(loss, data, progress=progress, **chosen)
+        chosen: Any = interpret(objective, settings[cell]) | {"graphs": choices[cell]}
+        return train(loss, data, mesh=mesh, progress=progress, **chosen)
 
-    table = pd.concat([pd.DataFrame(cells, range(len(cells))), board.table()], axis=1)
-    return SweepResult(table, select, interrupted, cells, board.ranked(range(len(cells)), 1), model)
+    table = pd.concat([pd.DataFrame(cells, range(len(cells))), search.table()], axis=1)
+    return SweepResult(table, select, interrupted, cells, search.ranked(search.rows, 1), model)
 
 
 def _trials(
-    objective: Any, base: GraphSet, cells: list[dict[str, Any]], mesh: Mesh | None
+    objective: Any, base: GraphSet, cells: list[dict[str, Any]], fold: int, mesh: Mesh | None
 ) -> list[Trial]:
     """A trial for each cell. Those with the same graphs and scale share a job, so one build."""
     data, jobs, trials, solvers = base.data, {}, [], {}
-    for cell in cells:
-        options, hyper, changed = interpret(objective, cell)
+    for row, cell in enumerate(cells):
+        options = interpret(objective, cell)
+        require_effect(objective, changed := options["graphs"])
         normalize, biases = options.get("normalize", True), options.get("biases", False)
         key = json.dumps([changed, normalize, biases], sort_keys=True, default=repr)
         if key not in jobs:
@@ -205,7 +207,7 @@ def _trials(
         job, rate = jobs[key], options.get("learning_rate")
         rate = rate if rate is None else check_number("learning_rate", rate, positive=True)
         solving = options.get("solver"), options.get("epochs"), rate
-        stages = choose_stages(objective, biases, check_hyper(hyper), *solving)
+        stages = choose_stages(objective, biases, check_hyper(options["hyper"]), *solving)
         rank = choose_rank(objective, job.arrays if objective.rank else None, options.get("rank"))
         kind = job, *((stage.solver, *stage.hyper) for stage in stages)
         if kind not in solvers:
@@ -216,6 +218,7 @@ def _trials(
         stages = [
             s._replace(solver=solver) for s, solver in zip(stages, solvers[kind], strict=True)
         ]
-        trials.append(Trial(job, stages, rank, check_count("seed", options.get("seed", 0), 0)))
+        seed = check_count("seed", options.get("seed", 0), 0)
+        trials.append(Trial(job, stages, rank, seed, fold, row))
     trials[0].job.require_memory(max(trial.rank for trial in trials))
     return trials

@@ -1,7 +1,8 @@
-"""What every objective of the papers promises, under both solvers."""
+"""What every built-in objective promises, under both solvers."""
 
 import functools
 
+import chex
 import jax
 import numpy as np
 import pandas as pd
@@ -26,9 +27,10 @@ from tests.objectives.common import (
     trained,
 )
 
-each_objective = pytest.mark.parametrize("name", PAPERS)
+OF_FIT = ["ranking", "rating"]
+each_objective = pytest.mark.parametrize("name", [*PAPERS, *OF_FIT])
 each_solver = pytest.mark.parametrize("solver", SOLVERS)
-PLACE_COLD_ITEMS = {"amf", "etimf", "tagicofi"}
+PLACE_COLD_ITEMS = {"amf", "etimf", "tagicofi", *OF_FIT}
 
 
 @functools.cache
@@ -38,8 +40,7 @@ def compiled(name):
 
 
 def test_every_built_in_objective_is_held_to_a_contract():
-    tested_with_fit = {"ranking", "rating"}
-    assert {loss.name for loss in losses.BUILTIN.values()} - tested_with_fit == set(PAPERS)
+    assert {loss.name for loss in losses.BUILTIN.values()} == {*PAPERS, *OF_FIT}
 
 
 @each_objective
@@ -55,6 +56,17 @@ def test_jit_grad_and_vmap_apply_directly(name):
     # The loss is linear in its weights, so their slopes account for all but the fit.
     bare = compiled(name)(points[1], arrays, dict.fromkeys(loss.defaults, 0.0))
     assert values[1] == pytest.approx(bare + 0.7 * sum(s[1] for s in slopes.values()), rel=1e-5)
+
+
+@each_objective
+def test_new_values_and_weights_are_traced_once(name):
+    chex.clear_trace_counter()
+    loss = jax.jit(chex.assert_max_traces(lambda *given: losses.named(name)(*given), 1))
+    values = [
+        loss(random_params(name, seed=seed), arrays_of(name), dict.fromkeys(weights, seed / 2))
+        for seed, weights in enumerate([losses.named(name).defaults] * 2)
+    ]
+    assert values[0] != values[1]
 
 
 @each_solver
@@ -80,11 +92,13 @@ def test_the_loss_never_rises_under_newton(name):
 @each_solver
 @each_objective
 def test_each_weight_changes_the_fit(name, solver):
-    usual = trained(name, solver).params
-    for weight in losses.named(name).hyperparameters.keys() - {"bias_ridge"}:
-        without = train(name, solver, hyper={weight: 0}).params
-        change = np.abs(without.users @ without.items.T - usual.users @ usual.items.T).max()
-        assert change > 1e-4, weight
+    everyone = np.arange(len(DATA.users))
+    weak = {"prior": 0.3} if name == "rating" else {}  # the default leaves no factors of noise
+    usual = train(name, solver, hyper=weak).ranker.scorer.rows(everyone)
+    for weight, default in losses.named(name).hyperparameters.items():
+        if weight != "bias_ridge":
+            other = train(name, solver, hyper=weak | {weight: 0 if default else 0.5}).ranker.scorer
+            assert np.abs(other.rows(everyone) - usual).max() > 5e-4, weight
 
 
 @each_solver
@@ -136,11 +150,13 @@ def test_cold_rows_never_answer_from_their_start(name, solver):
     start = random_params(name)
     moved = start.replace(users=start.users.copy(), items=start.items.copy())
     moved.users[COLD_USER] += 1
-    if name != "amf":  # whose first stage fits every item, rated or not
+    if name not in ("amf", "asemf"):  # whose first stages fit items that nobody rated
         moved.items[COLD_ITEM] += 1
     one, other = (train(name, solver, init=init, epochs=2) for init in (start, moved))
     users, items = [COLD_USER, COLD_USER, 10], [COLD_ITEM, 5, COLD_ITEM]
-    np.testing.assert_array_equal(one.predict(users, items), other.predict(users, items))
+    if one.rater:
+        np.testing.assert_array_equal(one.predict(users, items), other.predict(users, items))
+    pd.testing.assert_frame_equal(*(m.recommend([COLD_USER, 10], 30, False) for m in (one, other)))
 
     listed = trained(name, solver).recommend(10, n=30, explain=False)["item"]
     assert (COLD_ITEM in set(listed)) == (name in PLACE_COLD_ITEMS)
@@ -149,7 +165,7 @@ def test_cold_rows_never_answer_from_their_start(name, solver):
 @each_objective
 def test_missing_side_data_is_named(name):
     loss, bare = losses.named(name), dataset(WORLD.ratings)
-    if name in ("mf", "emf_user", "emf_item"):
+    if name in ("mf", "emf_user", "emf_item", *OF_FIT):
         assert len(jaxemf.prepare(loss, bare).ratings) == len(DATA)
         return
     with pytest.raises(DataError, match="features" if name in ("asemf", "amf") else "tags"):

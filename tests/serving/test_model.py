@@ -35,7 +35,7 @@ class Linear(Scorer):
         shares = self.histories[users].multiply(self.weights.T[items])
         return sp.csr_array(shares), np.ones(len(users))
 
-    def for_histories(self, histories):
+    def for_histories(self, histories, graphs, fold_in):
         known = np.ones(histories.shape[0], bool)
         return dataclasses.replace(self, histories=histories, known_users=known)
 

@@ -7,8 +7,7 @@ import pytest
 import jaxemf
 from jaxemf import baselines, graphs, losses, split, terms
 from jaxemf.errors import DivergenceError, LimitError, SettingError
-from jaxemf.training.board import Board
-from jaxemf.training.trials import Runner
+from jaxemf.training import search
 from tests.training.common import assert_same, compilations, parts, rmse
 
 GRID = {"beta": [0.01, 0.03, 0.1, 0.3], "learning_rate": [0.002, 0.05]}
@@ -94,15 +93,15 @@ def test_halving_finishes_a_quarter_of_the_cells_with_their_full_results(options
 
 
 def test_batches_keep_to_the_memory_budget(monkeypatch):
-    sizes, run = [], Runner._train
-    monkeypatch.setattr(Runner, "_train", lambda *a: sizes.append(a[2]) or run(*a))
+    sizes, run = [], search.Run
+    monkeypatch.setattr(search, "Run", lambda *a: sizes.append(len(a[1])) or run(*a))
     each = 4 * 10 * sum(parts()[0].shape) * (32 + 16)
     sweep(GRID, batch=8, memory=3.5 * each)
     assert sizes == [3, 3, 3]
 
 
 def test_an_interrupted_sweep_keeps_its_cells_and_resumes(tmp_path, monkeypatch, capsys):
-    whole, score, scored = sweep(GRID), Board._score, []
+    whole, score, scored = sweep(GRID), search.Search._score, []
 
     def score_then_interrupt(*arguments):
         score(*arguments)
@@ -110,7 +109,7 @@ def test_an_interrupted_sweep_keeps_its_cells_and_resumes(tmp_path, monkeypatch,
         if len(scored) == 3:
             _thread.interrupt_main()
 
-    monkeypatch.setattr(Board, "_score", score_then_interrupt)
+    monkeypatch.setattr(search.Search, "_score", score_then_interrupt)
     partial = sweep(GRID, checkpoint=tmp_path / "sweep", memory=6e5)  # one cell at a time
     assert partial.interrupted
     assert "interrupted" in capsys.readouterr().err

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import jaxemf
-from jaxemf import Dataset, datasets, losses, machine, split
+from jaxemf import Dataset, datasets, losses, machine, runtime, split
 from jaxemf.errors import DataError, DivergenceError, LimitError, SettingError
-from jaxemf.solvers import layout, sgd
+from jaxemf.solvers import layout
 from jaxemf.solvers.newton import Newton
 from jaxemf.training.checkpoint import Checkpoint
 from tests.training.common import assert_same, compilations, dataset, parts, rmse
@@ -176,7 +176,7 @@ def test_validation_stops_early_and_returns_the_best_epoch():
 
 
 def test_the_history_of_a_large_run_estimates_the_loss(monkeypatch):
-    monkeypatch.setattr(sgd, "_TALLIED", 1500)
+    monkeypatch.setattr(runtime, "CPU", runtime.CPU._replace(tallied=1500))
     model = jaxemf.train(losses.mf, parts()[0])
     exact = float(losses.mf(model.params, jaxemf.prepare(losses.mf, parts()[0])))
     assert model.history["loss"].iloc[-1] == pytest.approx(exact, rel=0.05)

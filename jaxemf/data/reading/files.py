@@ -17,7 +17,7 @@ from jaxemf.data.reading.delimited import parse
 from jaxemf.data.reading.layouts import wide_error
 from jaxemf.data.reading.options import Options, spelled
 from jaxemf.data.reading.table import Table
-from jaxemf.errors import DataError
+from jaxemf.errors import DataError, require_extra
 
 
 def read_file(path: str | os.PathLike[str], kind: str, options: Options) -> Table:
@@ -149,6 +149,7 @@ def _matrix_market(content: bytes, name: str, kind: str) -> Table:
 
 def _sheet(content: bytes, name: str, kind: str, packed: int) -> str:
     """A workbook's table as text, so that it is read by the same rules as any other."""
+    require_extra("openpyxl", "xlsx", f"reading the workbook {name}")
     import openpyxl
 
     book, sheets = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True), {}

@@ -1,25 +1,30 @@
 """A model without the people whose ratings were taken out of its data."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxemf.data import side
+from jaxemf.data.dataset import Dataset
 from jaxemf.data.ids import TEXT
-from jaxemf.serving.model import Model
+from jaxemf.graphs import GraphSet
 from jaxemf.serving.trained import Trained
 
+Parts = tuple[Dataset, Trained, Trained | None, GraphSet, dict[str, Any]]  # of a `Model`
 
-def without_departed(model: Model) -> Model:
+
+def without_departed(model: Parts) -> Parts:
     """The same model, less the ids and the tags that only `take` or a split left in its data.
 
     The parts of a split share their vocabularies, so those still name everyone.
     """
-    data, taggings = model.data, model.data.taggings
+    data, ranker, rater, graphs, report = model
+    taggings = data.taggings
     if not data.is_part:
         return model
-    stays = model.ranker.scorer.known_users | (model.rater or model.ranker).scorer.known_users
+    stays = ranker.scorer.known_users | (rater or ranker).scorer.known_users
     stays[data.events.users] = stays[taggings.users[taggings.users >= 0]] = True
     unused = np.bincount(taggings.tags, minlength=len(data.tags)) == 0
     if stays.all() and not unused.any():
@@ -37,6 +42,6 @@ def without_departed(model: Model) -> Model:
         params = params.replace(users=params.users[rows], user_bias=bias)
         return dataclasses.replace(trained, scorer=trained.scorer.of_users(rows), params=params)
 
-    ranker = narrowed(model.ranker)
-    rater = ranker if model.rater is model.ranker else model.rater and narrowed(model.rater)
-    return Model(data, ranker, rater, model.graphs.of_users(data, rows), model.report)
+    lists = narrowed(ranker)
+    ratings = lists if rater is ranker else rater and narrowed(rater)
+    return data, lists, ratings, graphs.of_users(data, rows), report

@@ -13,7 +13,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from jaxemf.data.ids import TEXT
-from jaxemf.errors import SettingError
+from jaxemf.errors import ModelFileError, SettingError
 
 # Types that are saved as text: tag -> (type, to text, from text).
 _SPELLED: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
@@ -75,6 +75,11 @@ class Codec:
         if tag == "dict" or tag in self.records:
             fields = {field: self.decode(one) for field, one in content.items()}
             return self.records.get(tag, dict)(**fields)
+        if tag not in _BUILDERS:
+            raise ModelFileError(
+                f"the file holds a {tag!r:.80}, which is not known here. If that is the kind of a "
+                "Scorer of your own, import its class before you load the model."
+            )
         return _BUILDERS[tag](self.decode(content))
 
     def _fields(self, fields: Mapping[str, Any], name: str) -> dict[str, Any]:

@@ -9,70 +9,58 @@ import numpy as np
 
 from jaxemf.data.dataset import Dataset, Taggings
 from jaxemf.data.events import Events
-from jaxemf.errors import ModelFileError, SettingError
+from jaxemf.errors import ModelFileError
 from jaxemf.graphs import GraphSet
-from jaxemf.graphs.interest import Weighting
 from jaxemf.objectives.arrays import Params
-from jaxemf.serving.model import Model
+from jaxemf.objectives.losses import BUILTIN
 from jaxemf.serving.saving import archive
-from jaxemf.serving.saving.departed import without_departed
+from jaxemf.serving.saving.departed import Parts, without_departed
 from jaxemf.serving.saving.encoding import Codec
-from jaxemf.serving.scorers.corrected import Corrected
-from jaxemf.serving.scorers.neighborhood import Neighborhood
-from jaxemf.serving.scorers.scorer import Factors
-from jaxemf.serving.scorers.weights import Weights
+from jaxemf.serving.scorers.scorer import SCORERS
 from jaxemf.serving.trained import Trained
 
-# All that a file may ask to have built, by its name there.
+# With `SCORERS`, all that a file may ask to have built, by its name there.
 RECORDS: dict[str, type] = {
     "dataset": Dataset,
     "events": Events,
     "taggings": Taggings,
     "trained": Trained,
     "params": Params,
-    "weights": Weights,
-    "weighting": Weighting,
-    **{scorer.kind: scorer for scorer in (Factors, Neighborhood, Corrected)},
 }
 _MISFIT = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
-def save(model: Model, path: str | os.PathLike[str]) -> None:
+def save(model: Parts, path: str | os.PathLike[str]) -> None:
     """Write `model` to one file. A kill or a full disk leaves an earlier file there whole."""
     if jax.process_index() != 0:  # every process holds the same model
         return
     archive.check_destination(path)
-    model = without_departed(model)
+    data, ranker, rater, graphs, report = without_departed(model)
     for name in ("user_neighbors", "item_neighbors"):
-        model.graphs.get(name)  # found once now, rather than by every process that explains
-    codec = Codec(RECORDS)
+        graphs.get(name)  # found once now, rather than by every process that explains
+    codec = Codec(SCORERS | RECORDS)
     parts = {
-        "data": model.data,
-        "ranker": _without_code(model.ranker),
-        "rater": "ranker" if model.rater is model.ranker else _without_code(model.rater),
-        "graph_settings": model.graphs.settings,
-        "graphs": model.graphs.export(),
-        "report": model.report,
+        "data": data,
+        "ranker": _without_code(ranker),
+        "rater": "ranker" if rater is ranker else _without_code(rater),
+        "graph_settings": graphs.settings,
+        "graphs": graphs.export(),
+        "report": report,
     }
     header = {name: codec.encode(part, name) for name, part in parts.items()}
     archive.write(path, "model", header, codec.arrays)
 
 
-def load(path: str | os.PathLike[str], loss: Any = None) -> Model:
-    """Read a model that `Model.save` wrote. Nothing in the file is run as code.
-
-    Args:
-        loss: the loss that the model was trained with, if it was your own. Only
-            `recommend_for` needs it.
-    """
-    if loss is not None and not callable(loss):
-        raise SettingError(f"loss must be the function that trained the model, not {loss!r}.")
+def read(path: str | os.PathLike[str], loss: Any) -> Parts:
+    """The parts of the model in a file, checked against each other."""
     header, arrays = archive.read(path, "model")
     try:
-        parts = {name: Codec(RECORDS, arrays).decode(part) for name, part in header.items()}
+        codec = Codec(SCORERS | RECORDS, arrays)
+        parts = {name: codec.decode(part) for name, part in header.items()}
         data, ranker, rater = parts["data"], parts["ranker"], parts["rater"]
         data = data if "log" in header["data"]["dataset"] else _from_version_1(data)
-        ranker = dataclasses.replace(ranker, loss=loss)
+        builtin = BUILTIN.get(ranker.loss_name) if ranker.settings.get("builtin") else None
+        ranker = dataclasses.replace(ranker, loss=loss or builtin)
         rater = ranker if rater == "ranker" else rater
         _check_data(data)
         for trained in filter(None, (ranker, rater)):
@@ -82,7 +70,9 @@ def load(path: str | os.PathLike[str], loss: Any = None) -> Model:
                 _require(len(lists) in data.shape, "its neighbors do not suit its ids")
                 _require(-1 <= lists.min() <= lists.max() < len(lists), "a neighbor is unknown")
         graphs = GraphSet.restore(data, parts["graph_settings"], parts["graphs"])
-        return Model(data, ranker, rater, graphs, parts["report"])
+        return data, ranker, rater, graphs, dict(parts["report"])
+    except ModelFileError:
+        raise
     except _MISFIT as error:
         raise ModelFileError(
             f"{path} is not a consistent model ({type(error).__name__}: {error}). Save it again "

@@ -4,15 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from jaxemf.data.dataset import Dataset
-from jaxemf.errors import check_names
-from jaxemf.graphs import GraphSet
-from jaxemf.graphs.interest import interest
-from jaxemf.objectives.arrays import Arrays, Hyper, Params
+from jaxemf.objectives.arrays import Arrays, Params
 from jaxemf.objectives.formula import Formula
-from jaxemf.serving.scorers.corrected import Corrected, corrected
-from jaxemf.serving.scorers.neighborhood import Neighborhood, neighborhood
-from jaxemf.serving.scorers.scorer import Factors, Scorer
+from jaxemf.serving.scorers.scorer import Factors
 
 
 def factors(
@@ -29,25 +23,6 @@ def factors(
         item_offsets += span * params.item_bias
     known = _placed(users, arrays.user_counts), _placed(items, arrays.item_counts)
     return Factors(users * np.float32(span), items, user_offsets, item_offsets, *known)
-
-
-def refine(
-    scoring: str | None,
-    bare: Factors,
-    params: Params,
-    hyper: Hyper,
-    data: Dataset,
-    graphs: GraphSet,
-) -> Scorer:
-    """The scorer of this name over the `bare` factors."""
-    check_names("scoring", filter(None, [scoring]), [Corrected.kind, Neighborhood.kind])
-    if scoring == Corrected.kind:
-        return corrected(data, bare, hyper)
-    if scoring == Neighborhood.kind:
-        graph = graphs.get("interest", interest)
-        if hasattr(graph, "weighting"):  # a graph of the user's own has no rule for new people
-            return neighborhood(data, graph, params, hyper)
-    return bare
 
 
 def _placed(table: np.ndarray, counts: np.ndarray) -> np.ndarray:

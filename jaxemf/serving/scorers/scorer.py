@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+from collections.abc import Callable
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from jaxemf.errors import SettingError
+from jaxemf.graphs import GraphSet
+
+FoldIn = Callable[[], "Scorer"]
+SCORERS: dict[str, type] = {}  # and their records, by their names in a file
 _GATHERED = 2**17  # numbers gathered at a time, so that they stay in cache
 _HEAD = 2048  # items that are tried first in a catalog several times as large
 
@@ -17,17 +23,25 @@ _HEAD = 2048  # items that are tried first in a catalog several times as large
 class Scorer(abc.ABC):
     """Scores over integer rows, on the raw scale and unclipped.
 
-    A subclass is a dataclass whose fields are NumPy arrays, CSR matrices, records or
-    JSON-able values. It is saved field by field, under its `kind`, once it is listed in
-    `saving.storage.RECORDS`.
+    A subclass is a dataclass that defines `at` and `rows`. If it also sets `kind`, it is saved
+    field by field under that name, and loads wherever the class is defined. Its fields may be
+    arrays, CSR matrices, plain values, other scorers, and the dataclasses in `records`.
 
     Attributes:
         known_users, known_items: False for a cold row, whose scores mean nothing.
     """
 
     kind: ClassVar[str]
+    records: ClassVar[dict[str, type]] = {}
     known_users: np.ndarray
     known_items: np.ndarray
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            for name, record in {cls.kind: cls, **cls.records}.items():
+                if SCORERS.get(name, record).__name__ != record.__name__:
+                    raise SettingError(f"the kind {name!r} is taken. Give {cls.__name__} another.")
+                SCORERS[name] = record
 
     @abc.abstractmethod
     def at(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
@@ -54,6 +68,11 @@ class Scorer(abc.ABC):
         """The few items that can score highest, if the scores of the others have a bound."""
         return None
 
+    @property
+    def item_factors(self) -> np.ndarray | None:
+        """[items, K], if their cosines say which items are alike."""
+        return None
+
     def for_many(self, people: int) -> Scorer:
         """The same scores, in the form that is fastest for a request about so many people."""
         return self
@@ -68,13 +87,19 @@ class Scorer(abc.ABC):
         """
         return None
 
-    def for_histories(self, histories: sp.csr_array) -> Scorer | None:
-        """A scorer whose users are the rows of `histories`, or None if that takes a fold-in."""
-        return None
+    def for_histories(self, histories: sp.csr_array, graphs: GraphSet, fold_in: FoldIn) -> Scorer:
+        """A scorer whose users are the rows of `histories`, which holds raw ratings.
+
+        `fold_in()` trains factors for these people, and gives the scorer of those alone.
+        """
+        raise SettingError(f"{type(self).__name__} must define for_histories to serve new people.")
 
     def of_users(self, rows: np.ndarray) -> Scorer:
         """The scorer of only these users; the others are cold. Saving asks."""
-        raise NotImplementedError
+        raise SettingError(
+            f"{type(self).__name__} must define of_users, to be saved without the people whose "
+            "ratings were taken out of its data."
+        )
 
     def fits(self, users: int, items: int) -> bool:
         """Whether the arrays suit a data set of this shape. Loading asks."""
@@ -106,6 +131,10 @@ class Factors(Scorer):
     def rows(self, users: np.ndarray) -> np.ndarray:
         return self.vectors(users) @ self.table.T
 
+    @property
+    def item_factors(self) -> np.ndarray:
+        return self.items
+
     @cached_property
     def table(self) -> np.ndarray:
         columns = self.items, self.item_offsets[:, None], np.ones((len(self.items), 1))
@@ -129,6 +158,9 @@ class Factors(Scorer):
         places = np.full(len(norms), -1, np.int32)
         places[best] = np.arange(_HEAD)
         return Head(few, best, places, norms[rest].max(), self.item_offsets[rest].max())
+
+    def for_histories(self, histories: sp.csr_array, graphs: GraphSet, fold_in: FoldIn) -> Scorer:
+        return fold_in()
 
     def of_users(self, rows: np.ndarray) -> Factors:
         names = "users", "user_offsets", "known_users"

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
+from jaxemf.auto import weights
 from jaxemf.linalg import product
-from jaxemf.serving.scorers import weights
 
 ITEMS, PEOPLE = 70, 130
 RANDOM = np.random.default_rng(0)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxemf import runtime
+from jaxemf.auto import tune_ranker, tune_rater
 from jaxemf.data import split
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import check_count
@@ -19,7 +20,6 @@ from jaxemf.serving.model import Model
 from jaxemf.solvers.prepare import choose_graphs
 from jaxemf.stderr import progress_bar
 from jaxemf.threads import one_blas_thread
-from jaxemf.training import fit_ranker, fit_rater
 
 _METRICS = "ndcg", "rmse"
 _HELD_OUT = 0.12
@@ -50,7 +50,7 @@ def fit(
         graphs: by name, settings of the graphs behind explanations, as for `train`.
     """
     chosen, seed = choose_graphs(losses.mf, data, graphs), check_count("seed", seed, 0)
-    parts = {"ranker": fit_ranker} | ({"rater": fit_rater} if data.feedback == "ratings" else {})
+    parts = {"ranker": tune_ranker} | ({"rater": tune_rater} if data.feedback == "ratings" else {})
     distinct = _without_copies(data)
     enough = distinct.user_counts[distinct.user_counts > 1].sum() >= _FEWEST
     halves = split.per_user(distinct, _HELD_OUT, seed) if enough else None

@@ -9,19 +9,18 @@ import numpy as np
 import pandas as pd
 
 from jaxemf import limits
+from jaxemf.auto.coordinates import BUDGET, Settings, coordinate_search
+from jaxemf.auto.interest import interest, noise_level
+from jaxemf.auto.neighborhood import neighborhood
+from jaxemf.auto.objectives import SCORING, ranking
+from jaxemf.auto.profiles import descriptions
 from jaxemf.data.dataset import Dataset
 from jaxemf.evaluation.ranking import Lists, ndcg
-from jaxemf.graphs.interest import interest
-from jaxemf.graphs.profiles import descriptions
 from jaxemf.linalg.svd import Spectrum, spectrum
-from jaxemf.objectives.losses import ranking
-from jaxemf.objectives.tuned import SCORING, noise_level
 from jaxemf.serving import top
-from jaxemf.serving.scorers.neighborhood import neighborhood
 from jaxemf.serving.scorers.scorer import Scorer
 from jaxemf.serving.trained import Trained
 from jaxemf.solvers.spectral import shrink
-from jaxemf.training.climb import Climb, Settings
 
 _LADDERS: dict[str, tuple[float, ...]] = {
     "baseline": (0.0, 0.1, 0.3, 1.0),
@@ -68,11 +67,9 @@ def tune(data: Dataset, part: Dataset, held: Dataset, seed: int, bar: Any) -> li
 
     ladders = _LADDERS | {"rank": _ranks(data)}
     matters = {"contrast": np.ptp(data.ratings), "content": descriptions(data).nnz}
-    climb = Climb(first_settings(data), judge)
-    for name in (*ladders, "rank"):
-        if matters.get(name, True):
-            climb.walk(name, ladders[name])
-    return [settings | {"ndcg": merit} for settings, merit in climb.trials]
+    order = [(name, ladders[name]) for name in (*ladders, "rank") if matters.get(name, True)]
+    trials, _ = coordinate_search(first_settings(data), order, judge)
+    return [settings | {"ndcg": merit} for settings, merit in trials]
 
 
 def solve(data: Dataset, settings: Settings, seed: int) -> tuple[Trained, Settings]:
@@ -84,7 +81,7 @@ def solve(data: Dataset, settings: Settings, seed: int) -> tuple[Trained, Settin
 
 
 def _ranks(data: Dataset) -> tuple[float, ...]:
-    room = limits.available_memory() / (_BYTES_PER_FACTOR * sum(data.shape))
+    room = BUDGET / (_BYTES_PER_FACTOR * sum(data.shape))
     most = max(min(room, min(data.shape) / 3), 1)
     return tuple(rank for rank in _LADDERS["rank"] if rank <= most)
 
@@ -92,6 +89,8 @@ def _ranks(data: Dataset) -> tuple[float, ...]:
 def _decompose(
     data: Dataset, seed: int, passes: int, rank: int, **settings: float
 ) -> tuple[Any, Spectrum]:
+    needed = _BYTES_PER_FACTOR * sum(data.shape) * rank
+    limits.require_memory(needed, f"A ranker of rank {rank}", "Filter out rare users and items.")
     graph = interest(data, **settings)
     return graph, spectrum(graph.matrix, rank + 1, passes, seed)
 

@@ -9,14 +9,14 @@ import pytest
 import scipy.sparse as sp
 
 import jaxemf
-from jaxemf import Params, datasets, losses, split, terms
+from jaxemf import Params, datasets, graphs, losses, split, terms
+from jaxemf.auto import tune_ranker
+from jaxemf.auto.interest import interest
+from jaxemf.auto.neighborhood import neighborhood
+from jaxemf.auto.objectives import noise_level
+from jaxemf.auto.profiles import descriptions, item_profiles, user_profiles
 from jaxemf.errors import DataError, SettingError
-from jaxemf.graphs.interest import interest
-from jaxemf.graphs.profiles import descriptions, item_profiles, user_profiles
 from jaxemf.linalg.svd import condense, spectrum
-from jaxemf.objectives.tuned import noise_level
-from jaxemf.serving.scorers.neighborhood import neighborhood
-from jaxemf.training import fit_ranker
 
 DATA, HELD = split.per_user(datasets.generate(users=60, items=50, ratings=1_000), 0.2)
 R = DATA.matrix.toarray().astype(float)
@@ -47,7 +47,7 @@ def test_ranking_is_the_error_over_all_pairs():
 
 
 def test_the_gradient_vanishes_at_the_exact_solution():
-    trained, keywords = fit_ranker.solve(DATA, fit_ranker.first_settings(DATA), seed=0)
+    trained, keywords = tune_ranker.solve(DATA, tune_ranker.first_settings(DATA), seed=0)
     arrays = jaxemf.prepare(losses.ranking, DATA, graphs=keywords["graphs"])
     evaluate = jax.jit(jax.value_and_grad(losses.ranking))
     value, at_solution = evaluate(trained.params, arrays, trained.hyper)
@@ -118,6 +118,11 @@ def test_the_correction_spreads_a_users_errors_over_similar_items(tmp_path):
     pairs = HELD.user_rows, HELD.item_rows
     np.testing.assert_allclose(scorer.at(*pairs), expected[pairs], atol=1e-4)
 
+    anew = model.recommend_for(DATA.to_frame(), explain=False)
+    listed = DATA.users.get_indexer(anew["user"]), DATA.items.get_indexer(anew["item"])
+    misses = [np.abs(anew["score"] - scores[listed]).mean() for scores in (expected, base)]
+    assert misses[0] < misses[1] / 4
+
 
 @pytest.mark.parametrize(
     ("name", "weaker"), [("ranking", {"threshold": 0.5}), ("rating", {"prior": 1})]
@@ -165,6 +170,26 @@ def test_both_serve_new_people_after_loading(name, tmp_path):
     )
     both = pd.concat([each.set_index("item")["score"] for each in lists], axis=1)
     assert both.corr().iloc[0, 1] > 0.95
+
+
+def test_ranking_keeps_its_neighbors_under_a_graph_of_ones_own(tmp_path):
+    def undamped(data):
+        rule = interest(data, item_damping=0).weighting
+        return graphs.personal(data, lambda own, _: graphs.Matrix(rule(own), ("users", "items")))
+
+    liked = DATA.take(DATA.ratings >= 3)  # only the built-in graph knows of dislikes
+    history = liked.to_frame().query(f"user == {liked.users[3]}")
+    usual, *others = (
+        jaxemf.train(losses.ranking, liked, rank=4, graphs={"interest": choice})
+        for choice in ({"item_damping": 0}, undamped, undamped(liked).sparse())
+    )
+    for model in others:
+        model.save(tmp_path / "model")
+        for each in (model, jaxemf.load(tmp_path / "model")):
+            pd.testing.assert_frame_equal(each.recommend(), usual.recommend())
+    pd.testing.assert_frame_equal(others[0].recommend_for(history), usual.recommend_for(history))
+    with pytest.raises(SettingError, match="training users only"):
+        others[1].recommend_for(history)
 
 
 def test_bad_graph_settings_are_named():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -77,6 +77,11 @@ def interest(
     return personal(
         data, lambda ratings, _: Matrix(weighting(ratings), axes).having(weighting=weighting)
     )
+
+
+def noise_level(user_counts: Any, item_counts: Any) -> Any:
+    """About the largest singular value that chance alone gives to such sparse data."""
+    return sum(((n * (n / n.sum())).sum()) ** 0.5 for n in (user_counts, item_counts))
 
 
 def relative_popularity(data: Dataset) -> np.ndarray:

@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxemf import limits
+from jaxemf.auto.coordinates import BUDGET, Settings, coordinate_search
+from jaxemf.auto.corrected import corrected
+from jaxemf.auto.objectives import CORRECTION, rating
 from jaxemf.data.dataset import Dataset
 from jaxemf.evaluation import baselines
-from jaxemf.objectives.losses import rating
-from jaxemf.objectives.tuned import CORRECTION
 from jaxemf.serving.model import Model
-from jaxemf.serving.scorers.corrected import corrected
 from jaxemf.serving.trained import Trained
-from jaxemf.training.climb import Climb, Settings
 from jaxemf.training.train import train
 
 # The best ridges on factors grow with the spread of the ratings; these are for `_SPREAD`.
@@ -32,8 +30,8 @@ _WORTHWHILE = 0.005  # of the RMSE: a correction makes `predict` far slower
 
 
 def first_settings(data: Dataset) -> Settings:
-    """The defaults, at the highest rank that fits in memory and that the ratings can inform."""
-    room = limits.available_memory() / (_BYTES_PER_FACTOR * sum(data.shape))
+    """The defaults, at the highest rank that fits the budget and that the ratings can inform."""
+    room = BUDGET / (_BYTES_PER_FACTOR * sum(data.shape))
     room = min(room, _FACTORS_PER_RATING * len(data) / sum(data.shape))
     rank = next((rank for rank in _RANKS if rank <= room), _RANKS[-1])
     return {"rank": rank, **{name: rating.defaults[name] for name in (*_LADDERS, *CORRECTION)}}
@@ -52,13 +50,12 @@ def tune(data: Dataset, part: Dataset, held: Dataset, seed: int, bar: Any) -> li
         errors = held.ratings - model.predict_rows(held.user_rows, held.item_rows)
         return -np.square(errors, dtype=float), model
 
-    climb = Climb(first_settings(data), judge)
-    for name in (*_LADDERS, "prior"):
-        climb.walk(name, _LADDERS[name])
-    trials = [settings | {"rmse": abs(merit) ** 0.5} for settings, merit in climb.trials]
-    correction = _correction(climb.outcome, held)
+    order = [(name, _LADDERS[name]) for name in (*_LADDERS, "prior")]
+    tried, model = coordinate_search(first_settings(data), order, judge)
+    trials = [settings | {"rmse": abs(merit) ** 0.5} for settings, merit in tried]
+    correction = _correction(model, held)
     worthwhile = correction["rmse"] < (1 - _WORTHWHILE) * trials[-1]["rmse"]
-    trials.insert(len(trials) if worthwhile else -1, climb.best | correction)
+    trials.insert(len(trials) if worthwhile else -1, tried[-1][0] | correction)
     return trials
 
 

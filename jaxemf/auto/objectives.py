@@ -7,23 +7,22 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxemf.graphs.interest import interest
-from jaxemf.graphs.profiles import item_profiles, user_profiles
+from jaxemf.auto.corrected import corrected
+from jaxemf.auto.interest import interest, noise_level
+from jaxemf.auto.neighborhood import neighborhood
+from jaxemf.auto.profiles import item_profiles, user_profiles
+from jaxemf.graphs import GraphSet
 from jaxemf.objectives import terms
 from jaxemf.objectives.arrays import Arrays, Hyper, Params
 from jaxemf.objectives.formula import EXACT, Pair
+from jaxemf.objectives.losses import publish
 from jaxemf.objectives.start import noise, reach
+from jaxemf.serving.scorers.scorer import Scorer
 
-# These shape the scores once the factors are trained: see `serving.scorers.neighborhood` for the
-# ranker's and `serving.scorers.corrected` for the rater's.
+# These shape the scores once the factors are trained: see `neighborhood` and `corrected`.
 SCORING = {"neighbors": 0.9, "content": 0.06, "popularity": -0.05, "baseline": 0.0}
 CORRECTION = {"neighbors": 0.0, "content": 0.0}
 _PRIORS = {"prior": 8.0, "bias_prior": 14.0}
-
-
-def noise_level(user_counts: Any, item_counts: Any) -> Any:
-    """About the largest singular value that chance alone gives to such sparse data."""
-    return sum(((n * (n / n.sum())).sum()) ** 0.5 for n in (user_counts, item_counts))
 
 
 @terms.pair(graphs={"interest": interest})
@@ -56,7 +55,7 @@ def prior(params: Params, arrays: Arrays, hyper: Hyper) -> jax.Array:
     defaults=_PRIORS, graphs={"user_profiles": user_profiles, "item_profiles": item_profiles}
 )
 def expected(params: Params, arrays: Arrays, hyper: Hyper) -> jax.Array:
-    """Refund the part of `prior` that the profiles predict.
+    """Center `prior` on a ridge regression from the profiles.
 
     ‖P‖² − ‖XᵀP‖² is the least of ‖P − FA‖² + ridge·‖A‖² over all maps A of the traits F.
     """
@@ -82,21 +81,30 @@ def _start_with_biases(params: Params, arrays: Arrays, rank: Any, seed: Any) -> 
     )
 
 
-ranking = (rated_interest + all_pairs).replace(
-    name="ranking",
-    defaults=SCORING,
-    solver="newton",
-    predicts_ratings=False,
-    scoring="neighborhood",
-    doc="""Σ_all (x_ui − p_u·q_i)² + τ(‖P‖² + ‖Q‖²), over rated and unrated pairs, x = interest
+def _ranks_with_neighbors(_: Scorer, params: Params, hyper: Hyper, graphs: GraphSet) -> Scorer:
+    return neighborhood(graphs.data, graphs.get("interest", interest), params, hyper)
+
+
+def _rates_with_neighbors(factors: Scorer, _: Params, hyper: Hyper, graphs: GraphSet) -> Scorer:
+    return corrected(graphs.data, factors, hyper)
+
+
+ranking = publish(
+    "ranking",
+    (rated_interest + all_pairs).replace(
+        defaults=SCORING, solver="newton", predicts_ratings=False, scorer=_ranks_with_neighbors
+    ),
+    """Σ_all (x_ui − p_u·q_i)² + τ(‖P‖² + ‖Q‖²), over rated and unrated pairs, x = interest
     and τ = threshold × the noise level. It makes the lists of `fit`, and predicts no ratings.""",
 )
-rating = (terms.squared_error + terms.ridge("beta", 0.01) + prior + expected).replace(
-    name="rating",
-    defaults={"bias_ridge": 0.0, **CORRECTION},
-    start=_start_with_biases,
-    scoring="corrected",
-    solver="newton",
-    doc="""mf with biases, whose factors and biases are pulled toward a ridge regression on
+rating = publish(
+    "rating",
+    (terms.squared_error + terms.ridge("beta", 0.01) + prior + expected).replace(
+        defaults={"bias_ridge": 0.0, **CORRECTION},
+        start=_start_with_biases,
+        scorer=_rates_with_neighbors,
+        solver="newton",
+    ),
+    """mf with biases, whose factors and biases are pulled toward a ridge regression on
     user_profiles and item_profiles instead of toward zero. It makes the ratings of `fit`.""",
 )

@@ -13,20 +13,20 @@ person needs no training.
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import scipy.sparse as sp
 
+from jaxemf.auto.interest import Weighting, noise_level, relative_popularity
+from jaxemf.auto.profiles import descriptions
+from jaxemf.auto.weights import Weights
 from jaxemf.data.dataset import Dataset
-from jaxemf.graphs.interest import Weighting, relative_popularity
-from jaxemf.graphs.profiles import descriptions
+from jaxemf.graphs import Graph, GraphSet
 from jaxemf.linalg import blocks
 from jaxemf.linalg.product import chain
 from jaxemf.objectives.arrays import Hyper, Params
-from jaxemf.objectives.tuned import noise_level
-from jaxemf.serving.scorers.scorer import Scorer
-from jaxemf.serving.scorers.weights import Weights
+from jaxemf.serving.scorers.scorer import FoldIn, Scorer
 
 _SAMPLE, _BEST = 16, 50  # content is weighed on the best scores of a few users
 _FLOOR = 1e-5
@@ -40,14 +40,16 @@ class Neighborhood(Scorer):
 
     Attributes:
         weights: its `links` are √a·X above √b·Fᵀ, and its `users` are √a·P.
+        weighting: the rule of the built-in interest; None for a graph of the user's own.
         offsets: users × K, the trained factors less those that the history alone gives. Only
             added terms make them differ.
         floor: each item's popularity, which orders what a history says little about.
     """
 
     kind: ClassVar[str] = "neighborhood"
+    records: ClassVar[dict[str, type]] = {"weights": Weights, "weighting": Weighting}
     weights: Weights
-    weighting: Weighting
+    weighting: Weighting | None
     interest: sp.csr_array
     offsets: np.ndarray
     floor: np.ndarray
@@ -76,10 +78,13 @@ class Neighborhood(Scorer):
         moved = np.einsum("nk,nk->n", self.offsets[users], self.weights.items[items])
         return moved * self.weights.boost[items] + self.floor[items]
 
-    def for_histories(self, histories: sp.csr_array) -> Neighborhood:
+    def for_histories(self, histories: sp.csr_array, graphs: GraphSet, fold_in: FoldIn) -> Scorer:
         known = blocks.lengths(histories) > 0
         offsets = np.zeros((len(known), self.offsets.shape[1]), np.float32)
-        interest = self.weighting.signed(histories)
+        if self.weighting:
+            interest = self.weighting.signed(histories)
+        else:
+            interest = _at_ratings(graphs.get("interest").for_users(histories), histories)
         return dataclasses.replace(self, interest=interest, offsets=offsets, known_users=known)
 
     def of_users(self, rows: np.ndarray) -> Neighborhood:
@@ -93,15 +98,13 @@ class Neighborhood(Scorer):
         weights, rule, rank = self.weights, self.weighting, len(self.weights.inverse)
         tables = [
             *((table, (users, rank)) for table in (weights.users, self.offsets)),
-            *((table, (items,)) for table in (weights.boost, rule.item_weights, self.floor)),
+            *((table, (items,)) for table in (weights.boost, self.floor)),
+            *([(rule.item_weights, (items,))] if rule else []),
             (weights.items, (items, rank)),
             (weights.inverse, (rank, rank)),
         ]
-        numbers = (
-            weights.links.data,
-            self.interest.data,
-            np.array([*rule[:5], rule.disliked or 0], float),
-        )
+        constants = np.array([*rule[:5], rule.disliked or 0] if rule else [], float)
+        numbers = weights.links.data, self.interest.data, constants
         return (
             super().fits(users, items)
             and all(table.shape == shape and np.isfinite(table).all() for table, shape in tables)
@@ -111,7 +114,7 @@ class Neighborhood(Scorer):
         )
 
 
-def neighborhood(data: Dataset, interest: Any, params: Params, hyper: Hyper) -> Neighborhood:
+def neighborhood(data: Dataset, interest: Graph, params: Params, hyper: Hyper) -> Neighborhood:
     """The scorer of host `params`, which were fitted to `interest`.
 
     In `hyper`, "neighbors" is a in units of 1/‖R‖², "content" is the size of the best content
@@ -119,7 +122,7 @@ def neighborhood(data: Dataset, interest: Any, params: Params, hyper: Hyper) -> 
     the boost undoes the damping of popular items. "baseline" is what the most popular item gets
     for its popularity alone.
     """
-    x = sp.csr_array(interest.matrix)
+    x, rule = _at_ratings(interest, data.matrix), getattr(interest, "weighting", None)
     p, q = (np.asarray(table, np.float32) for table in (params.users, params.items))
     ridge = float(hyper["threshold"] * noise_level(data.user_counts, data.item_counts))
     inverse = np.linalg.pinv(q.T @ q + ridge * np.eye(q.shape[1])).astype(np.float32)
@@ -129,7 +132,7 @@ def neighborhood(data: Dataset, interest: Any, params: Params, hyper: Hyper) -> 
 
     root = np.float32(max(hyper["neighbors"], 0) ** 0.5 / max(_residual_norm(x, p, q), ridge, 1e-3))
     boost = relative_popularity(data) ** np.float32(hyper["popularity"])
-    weights = Weights(root * x, root * p, q, inverse, boost / interest.weighting.item_weights)
+    weights = Weights(root * x, root * p, q, inverse, boost / rule.item_weights if rule else boost)
 
     known = (data.item_counts > 0) | q.any(axis=1)
     if hyper["content"] > 0 and (content := _content(data, x, weights)).nnz:
@@ -138,10 +141,15 @@ def neighborhood(data: Dataset, interest: Any, params: Params, hyper: Hyper) -> 
         known[content.indices] = True
     votes = np.bincount(data.item_rows, np.where(data.ratings >= data.liked, _LIKE, 1), len(q))
     floor = ((_FLOOR + hyper["baseline"]) * votes / votes.max()).astype(np.float32)
-    own = interest.weighting.signed(data.matrix)
-    return Neighborhood(
-        weights, interest.weighting, own, offsets, floor, data.user_counts > 0, known
-    )
+    own = rule.signed(data.matrix) if rule else x
+    return Neighborhood(weights, rule, own, offsets, floor, data.user_counts > 0, known)
+
+
+def _at_ratings(interest: Graph, ratings: sp.csr_array) -> sp.csr_array:
+    """The loss reads the interest at the rated pairs alone."""
+    if hasattr(interest, "weighting"):
+        return interest.weighting(ratings)
+    return blocks.refill(ratings, interest.at(blocks.row_of(ratings), ratings.indices))
 
 
 def _residual_norm(x: sp.csr_array, p: np.ndarray, q: np.ndarray) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import numbers
-from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,8 +14,10 @@ from jax.sharding import Mesh
 
 from jaxemf import runtime
 from jaxemf.errors import SettingError
+from jaxemf.graphs import Graph, GraphSet
 from jaxemf.linalg.top import best_of
 from jaxemf.serving import top
+from jaxemf.serving.scorers.fallback import popularity
 from jaxemf.serving.scorers.scorer import Scorer
 
 if TYPE_CHECKING:
@@ -44,24 +46,47 @@ class Options:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Audience:
-    """People to serve. The callables put off what only some requests need.
+class People:
+    """People to serve: the training users, or those of some other `histories`.
 
     Attributes:
         scorer: has a row for each person.
-        known: False for someone who gets popular items.
         histories: people × items, their ratings.
-        popular: gives each item's score for someone cold, -inf if nobody rated it.
-        graph: gives a people × items graph, from its name.
-        explainer: gives the `Explainer` whose users are these people.
+        users, own: for others, the training users, and each person's row among those, or -1.
     """
 
     scorer: Scorer
-    known: np.ndarray
+    graphs: GraphSet
     histories: sp.csr_array
-    popular: Callable[[], np.ndarray]
-    graph: Callable[[Any], Any]
-    explainer: Callable[[], Explainer]
+    users: People | None = None
+    own: Any = None
+
+    @cached_property
+    def known(self) -> np.ndarray:
+        """False for someone who gets popular items."""
+        has_ratings = np.diff(self.histories.indptr) > 0
+        return self.scorer.known_users & (has_ratings | (self.users is None))
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        """The `Explainer` whose users are these people."""
+        from jaxemf.serving.explain import Explainer
+
+        if self.users:
+            return self.users.explainer.for_histories(self.histories, self.own)
+        return Explainer(self.graphs.data, self.graphs)
+
+    @cached_property
+    def popular(self) -> np.ndarray:
+        """Each item's score for someone cold, -inf if nobody rated it."""
+        if self.users:
+            return self.users.popular
+        return np.where(self.graphs.data.item_counts > 0, popularity(self.graphs.data), -np.inf)
+
+    def graph(self, chosen: Any) -> Graph:
+        """A people × items graph, from its name or from one of the training users."""
+        graph = self.graphs.explaining(chosen)
+        return graph.for_users(self.histories, self.own) if self.users else graph
 
     def top(self, people: np.ndarray, n: int, options: Options) -> tuple[np.ndarray, np.ndarray]:
         """Each person's `n` best items and their scores, padded with -1 and -inf."""
@@ -71,7 +96,7 @@ class Audience:
             candidates = top.Candidates(
                 self.histories,
                 allowed,
-                self.explainer().supported if options.explainable_only else None,
+                self.explainer.supported if options.explainable_only else None,
                 self.graph(options.graph).rows if options.explainability else None,
                 float(options.explainability),
             )
@@ -79,7 +104,7 @@ class Audience:
             items[personal], scores[personal] = found
         # Popularity is no evidence about a person. Someone cold has no ratings to leave out.
         if not personal.all() and not options.explainable_only:
-            shares = self.popular()
+            shares = self.popular
             best = best_of(shares, allowed, n)
             items[~personal, : len(best)], scores[~personal, : len(best)] = best, shares[best]
         return items, scores
@@ -101,11 +126,11 @@ class Audience:
                 part = pairs[start : start + _EXPLAINED]
                 pair = people[part], items[part]
                 shares = scorer.contributions(*pair) if attributed else None
-                say = self.explainer().texts if as_text else self.explainer().explain
+                say = self.explainer.texts if as_text else self.explainer.explain
                 reasons[part] = np.fromiter(say(*pair, shares), object, len(part))
         if not personal.all():
             distinct, inverse = np.unique(items[~personal], return_inverse=True)
-            labels = self.explainer().popular(distinct)
+            labels = self.explainer.popular(distinct)
             found = np.fromiter(map(str, labels) if as_text else labels, object, len(distinct))
             reasons[~personal] = found[inverse]
         return reasons

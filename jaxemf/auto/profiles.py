@@ -9,11 +9,11 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
+from jaxemf.auto.interest import interest
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import SettingError, check_count
 from jaxemf.graphs.building import check_amount
 from jaxemf.graphs.graph import Graph, Matrix
-from jaxemf.graphs.interest import interest
 from jaxemf.linalg import blocks
 from jaxemf.linalg.blocks import unit_rows
 from jaxemf.linalg.svd import Spectrum, condense, spectrum, whiten

@@ -6,9 +6,9 @@ import pytest
 
 import jaxemf
 from jaxemf import Dataset, datasets, limits, losses, split
-from jaxemf.errors import DataError, SettingError
-from jaxemf.training import fit_ranker, fit_rater
-from jaxemf.training.climb import Climb
+from jaxemf.auto import tune_ranker, tune_rater
+from jaxemf.auto.coordinates import coordinate_search
+from jaxemf.errors import DataError, LimitError, SettingError
 
 WHOLE = datasets.generate(users=250, items=200, ratings=8_000)
 WARM, COLD = split.cold_items(WHOLE, 0.2)
@@ -76,7 +76,7 @@ def test_attributions_sum_to_the_served_score(model):
 def test_attributions_still_sum_where_one_factor_dwarfs_the_rest():
     random = np.random.default_rng(0)
     data = clicks(*np.nonzero(random.random((1500, 400)) < 0.9))
-    scorer = fit_ranker.solve(data, fit_ranker.first_settings(data), 0)[0].scorer
+    scorer = tune_ranker.solve(data, tune_ranker.first_settings(data), 0)[0].scorer
     users = np.arange(10)
     shares, baselines = scorer.contributions(users, users)
     served = scorer.rows(users).diagonal()
@@ -168,17 +168,17 @@ def test_a_huge_sparse_catalog_takes_no_square_matrix():
     # Groups of three users, each of whom lacks one of the group's three items.
     users = np.repeat(np.arange(60_000), 2)
     data = clicks(users, users // 3 * 3 + (users + np.tile([1, 2], 60_000)) % 3)
-    settings = fit_ranker.first_settings(data)
-    model = jaxemf.Model(data, fit_ranker.solve(data, settings, 0)[0], None, None)
+    settings = tune_ranker.first_settings(data)
+    model = jaxemf.Model(data, tune_ranker.solve(data, settings, 0)[0], None, None)
     assert model.recommend([0, 40_001], n=1, explain=False)["item"].tolist() == [0, 40_001]
 
 
-def test_ranks_shrink_to_fit_in_memory(monkeypatch):
-    roomy = [part.first_settings(TRAIN)["rank"] for part in (fit_ranker, fit_rater)]
+def test_free_memory_never_changes_the_model(model, monkeypatch):
     monkeypatch.setattr(limits, "available_memory", lambda: 100 * sum(TRAIN.shape))
-    tight = [part.first_settings(TRAIN)["rank"] for part in (fit_ranker, fit_rater)]
-    assert tight == [1, 4]
-    assert min(roomy) > 4
+    for part in (tune_ranker, tune_rater):
+        assert part.first_settings(TRAIN)["rank"] in set(model.report["trials"]["rank"]) - {1, 4}
+    with pytest.raises(LimitError):
+        jaxemf.fit(TRAIN)
 
 
 def test_bad_arguments_are_named():
@@ -191,18 +191,18 @@ def test_bad_arguments_are_named():
 
 
 @pytest.mark.parametrize(("peak", "tried"), [(4, {2, 3, 4, 5}), (0, {0, 1, 2, 3}), (2, {1, 2, 3})])
-def test_the_climb_stops_at_the_peak(peak, tried):
-    climb = Climb({"x": 2}, lambda at: (np.full(9, -abs(at["x"] - peak)), at["x"]))
-    climb.walk("x", range(7))
-    assert climb.best == climb.trials[-1][0] == {"x": peak}
-    assert climb.outcome == peak
-    assert {settings["x"] for settings, _ in climb.trials} == tried
+def test_the_search_stops_at_the_peak(peak, tried):
+    trials, outcome = coordinate_search(
+        {"x": 2}, [("x", range(7))], lambda at: (np.full(9, -abs(at["x"] - peak)), at["x"])
+    )
+    assert (trials[-1], outcome) == (({"x": peak}, 0), peak)
+    assert {settings["x"] for settings, _ in trials} == tried
 
 
-def test_the_climb_ignores_a_gain_that_is_noise():
-    climb = Climb({"x": 0}, lambda at: (at["x"] * np.array([1, -1, 1, -0.9]), None))
-    climb.walk("x", range(3))
-    assert climb.best == {"x": 0}
+def test_the_search_ignores_a_gain_that_is_noise():
+    noise = np.array([1, -1, 1, -0.9])
+    trials, _ = coordinate_search({"x": 0}, [("x", range(3))], lambda at: (at["x"] * noise, None))
+    assert trials[-1][0] == {"x": 0}
 
 
 def test_it_beats_the_best_peers_on_movielens_100k(real_data):
@@ -214,7 +214,7 @@ def test_it_beats_the_best_peers_on_movielens_100k(real_data):
 
 def test_shares_sum_to_the_score_where_strong_factors_meet_a_long_tail(real_data):
     data = datasets.load("ml-latest-small", real_data / "ml-latest-small")
-    scorer = fit_ranker.solve(data, fit_ranker.first_settings(data), 0)[0].scorer
+    scorer = tune_ranker.solve(data, tune_ranker.first_settings(data), 0)[0].scorer
     users = np.arange(len(data.users))
     scores = scorer.rows(users)
     shares, baselines = scorer.contributions(users, scores.argmax(1))

@@ -17,14 +17,15 @@ from typing import ClassVar
 import numpy as np
 import scipy.sparse as sp
 
+from jaxemf.auto.interest import interest
+from jaxemf.auto.profiles import descriptions
+from jaxemf.auto.weights import Weights
 from jaxemf.data.dataset import Dataset
-from jaxemf.graphs.interest import interest
-from jaxemf.graphs.profiles import descriptions
+from jaxemf.graphs import GraphSet
 from jaxemf.linalg import blocks
 from jaxemf.linalg.blocks import unit_rows
 from jaxemf.objectives.arrays import Hyper
-from jaxemf.serving.scorers.scorer import Scorer
-from jaxemf.serving.scorers.weights import Weights
+from jaxemf.serving.scorers.scorer import FoldIn, Scorer
 
 _DAMPING = 10
 
@@ -45,6 +46,9 @@ class Corrected(Scorer):
 
     def rows(self, users: np.ndarray) -> np.ndarray:
         return self.base.rows(users) + self._weights.rows(self.errors[users])
+
+    def for_histories(self, histories: sp.csr_array, graphs: GraphSet, fold_in: FoldIn) -> Scorer:
+        return _correct(fold_in(), histories, self.links, graphs.data.scale)
 
     def of_users(self, rows: np.ndarray) -> Corrected:
         base = self.base.of_users(rows)
@@ -72,11 +76,18 @@ def corrected(data: Dataset, base: Scorer, hyper: Hyper) -> Scorer:
     ]
     if not links:
         return base
-    ratings, users = data.matrix, blocks.row_of(data.matrix)
-    errors = ratings.data - base.at(users, ratings.indices).clip(*data.scale)
-    errors /= np.sqrt(data.user_counts + _DAMPING)[users]
-    parts = blocks.refill(ratings, errors), sp.vstack(links, format="csr")
-    return Corrected(base, *parts, base.known_users, base.known_items)
+    return _correct(base, data.matrix, sp.vstack(links, format="csr"), data.scale)
+
+
+def _correct(
+    base: Scorer, ratings: sp.csr_array, links: sp.csr_array, scale: tuple[float, float]
+) -> Corrected:
+    users = blocks.row_of(ratings)
+    errors = ratings.data - base.at(users, ratings.indices).clip(*scale)
+    errors /= np.sqrt(blocks.lengths(ratings) + _DAMPING)[users]
+    return Corrected(
+        base, blocks.refill(ratings, errors), links, base.known_users, base.known_items
+    )
 
 
 def _raters(data: Dataset) -> sp.csr_array:
