@@ -26,7 +26,10 @@ _CPU_OPTIONS = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
-with jax.ensure_compile_time_eval():
+# Work on plain arrays is done at once, even under `jit`. Unlike `ensure_compile_time_eval`, this
+# does not also run a kernel's constant parts one operation at a time.
+untraced = jax.core.eval_context
+with untraced():
     _UNTRACED = get_opaque_trace_state()
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
 from jax.typing import ArrayLike
 
 from jaxemf.data.dataset import Dataset
@@ -14,7 +13,7 @@ from jaxemf.graphs.building import builder, check_amount
 from jaxemf.graphs.given import personal, rated
 from jaxemf.graphs.graph import Graph, Matrix
 from jaxemf.linalg import blocks
-from jaxemf.linalg.traced import is_traced, narrow
+from jaxemf.linalg.traced import is_traced, namespace, narrow
 
 Kinds = str | Iterable[str] | Mapping[str, ArrayLike] | None
 _AXES = "items", "features"
@@ -56,7 +55,7 @@ def semantic(data: Dataset, theta: ArrayLike = 0.0, kinds: Kinds = None) -> Grap
 
 def _chosen(data: Dataset, kinds: Kinds) -> tuple[Any, Any]:
     """The columns of F that `kinds` keeps, and the weight of each."""
-    known = data.feature_kinds.unique().dropna()
+    codes, known = data.feature_kinds.factorize()
     if isinstance(kinds, str) or not isinstance(kinds, Iterable | None):
         kinds = [kinds]
     given = (
@@ -69,8 +68,6 @@ def _chosen(data: Dataset, kinds: Kinds) -> tuple[Any, Any]:
         raise SettingError(
             f"kinds={kinds!r} leaves no feature. Name a kind, with a weight above 0."
         )
-    kept = data.feature_kinds.isin(list(weights))
-    each = sum(
-        weight * np.asarray(data.feature_kinds[kept] == kind) for kind, weight in weights.items()
-    )
+    kept = known.isin(list(weights))[codes]
+    each = namespace(weights).asarray([weights.get(kind, 0.0) for kind in known])[codes[kept]]
     return blocks.nonzero(data.item_features[:, kept]), narrow(each)

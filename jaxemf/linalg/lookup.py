@@ -81,7 +81,7 @@ def count_bits(bits: jax.Array, lists: jax.Array, rows: jax.Array, centers: jax.
     return ((words >> (listed & 31)) & 1).sum(axis=1)
 
 
-@jax.ensure_compile_time_eval()
+@runtime.untraced()
 def count_listed(
     marks: sp.sparray, lists: np.ndarray, rows: np.ndarray, centers: np.ndarray
 ) -> np.ndarray | None:

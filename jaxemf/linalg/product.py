@@ -188,7 +188,7 @@ class Factor:
             part = (self.given if self.width >= self.shape[1] else self.given[:, cols]).tocsr()
             yield cols, jax.device_put(_padded(part, (self.depth, self.width), self.dtype))
 
-    @jax.ensure_compile_time_eval()
+    @runtime.untraced()
     def times(self, left: Block) -> Block:
         """left @ factor, dense or sparse, by whichever way is cheapest."""
         n_rows, height = left.shape[0], runtime.profile().tile_height

@@ -59,7 +59,7 @@ def compare(tile: Side, panel: Side, least: jax.Array, k: int | None, mesh: Mesh
     return search(tile, panel, least)
 
 
-@jax.ensure_compile_time_eval()
+@runtime.untraced()
 def nearest_in_tiles(
     vectors: sp.csr_array,
     squared_norms: np.ndarray,
