@@ -133,6 +133,11 @@ class Job:
         scorer: Scorer = factors(last.solver.formula, params, self.arrays, scale)
         if self.objective.scorer:
             scorer = self.objective.scorer(scorer, params, hyper, self.graphs)
+            if not (isinstance(scorer, Scorer) and Scorer.fits(scorer, *self.data.shape)):
+                raise SettingError(
+                    f"the scorer of {own.name} must return a jaxemf.Scorer whose known_users and "
+                    f"known_items are masks over the users and the items, not {scorer!r:.80}."
+                )
         history = pd.DataFrame(history)
         seal = last.solver.formula.seal
         loss = dataclasses.replace(self.objective, seal=seal) if seal else self.objective

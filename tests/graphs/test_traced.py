@@ -152,3 +152,11 @@ def test_a_traced_k_needs_its_bound_and_keeps_to_it():
         jax.vmap(read)(jnp.array([5]))
     found = jax.vmap(lambda k: read(k, max_k=10))(jnp.array([0, 10, 11]))
     assert np.isnan(found).tolist() == [True, False, True]
+
+
+def test_a_value_from_a_jax_array_is_a_plain_setting(tmp_path):
+    k, theta = jnp.array([5])[0], jnp.array([0.25])[0]
+    chosen = {"user_neighbors": {"k": k, "theta": theta}}
+    jaxemf.train(losses.emf_user, DATA, rank=3, graphs=chosen).save(tmp_path / "model")
+    graph = jaxemf.load(tmp_path / "model").graphs.get("user_neighbors")
+    assert_same(graph.dense(), graphs.user_neighbors(DATA, k=5, theta=0.25).dense())

@@ -84,6 +84,20 @@ def test_a_checkpoint_does_not_outlive_an_edited_scorer(tmp_path):
         jaxemf.sweep(LOSS.replace(scorer=doubled), DATA, {"boost": [1]}, **options)
 
 
-def test_a_kind_cannot_take_anothers_place():
+def test_a_kind_cannot_take_anothers_place(tmp_path, monkeypatch):
+    for name, kind in (("Factors", "factors"), ("Mine", "boosted")):
+        with pytest.raises(SettingError, match="is taken"):
+            type(name, (Boosted,), {"kind": kind})
+
+    plain, own = (jaxemf.train(loss, DATA, rank=4) for loss in (losses.mf, LOSS))
+    monkeypatch.delitem(scorer.SCORERS, "boosted")
+    monkeypatch.setitem(scorer.SCORERS, "csr", Boosted)
     with pytest.raises(SettingError, match="is taken"):
-        type("Mine", (Boosted,), {"kind": "factors"})
+        own.save(tmp_path / "model")
+    plain.save(tmp_path / "model")
+    pd.testing.assert_frame_equal(jaxemf.load(tmp_path / "model").recommend(), plain.recommend())
+
+
+def test_what_is_no_scorer_is_named():
+    with pytest.raises(SettingError, match="must return a jaxemf"):
+        jaxemf.train(losses.mf.replace(scorer=lambda factors, *_: factors.items), DATA, rank=4)

@@ -37,6 +37,8 @@ def without_departed(model: Parts) -> Parts:
     data = side.with_users(data, data.users[rows], (np.cumsum(stays) - 1).astype(np.int32))
 
     def narrowed(trained: Trained) -> Trained:
+        if stays.all():
+            return trained
         params = trained.params
         bias = None if params.user_bias is None else params.user_bias[rows]
         params = params.replace(users=params.users[rows], user_bias=bias)

@@ -57,6 +57,8 @@ class Codec:
             return {"dict": self._fields(value, name)}
         for record, saved in self.records.items():
             if kind is saved:
+                if record in {*_SPELLED, *_BUILDERS, "array", "dict"}:
+                    raise SettingError(f"the kind {record!r} is taken. Give {kind} another.")
                 fields = {field: getattr(value, field) for field in _field_names(kind)}
                 return {record: self._fields(fields, name)}
         return self._encode_table(value, name)
@@ -72,9 +74,9 @@ class Codec:
             return _SPELLED[tag][2](content)
         if tag == "array":
             return self.arrays[content]
-        if tag == "dict" or tag in self.records:
+        if tag == "dict" or (tag in self.records and tag not in _BUILDERS):
             fields = {field: self.decode(one) for field, one in content.items()}
-            return self.records.get(tag, dict)(**fields)
+            return fields if tag == "dict" else self.records[tag](**fields)
         if tag not in _BUILDERS:
             raise ModelFileError(
                 f"the file holds a {tag!r:.80}, which is not known here. If that is the kind of a "
@@ -100,7 +102,8 @@ class Codec:
         if not hasattr(value, "__array__"):
             raise SettingError(
                 f"cannot save {value!r:.80} ({name}): a {type(value).__name__} cannot be stored "
-                "without running code. Use numbers, text, bytes, dates, UUIDs or tuples of them."
+                "without running code. Use numbers, text, bytes, dates, UUIDs or tuples of them. "
+                "A Scorer needs a kind."
             )
         array = np.asarray(value)
         if array.dtype == object:

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 
 from jaxemf.errors import SettingError
 from jaxemf.graphs import GraphSet
+from jaxemf.objectives.identity import is_shipped
 
 FoldIn = Callable[[], "Scorer"]
 SCORERS: dict[str, type] = {}  # and their records, by their names in a file
@@ -39,7 +40,8 @@ class Scorer(abc.ABC):
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
             for name, record in {cls.kind: cls, **cls.records}.items():
-                if SCORERS.get(name, record).__name__ != record.__name__:
+                taken = SCORERS.get(name, record)  # a notebook may define a class again
+                if taken is not record and (is_shipped(taken) or taken.__name__ != record.__name__):
                     raise SettingError(f"the kind {name!r} is taken. Give {cls.__name__} another.")
                 SCORERS[name] = record
 
