@@ -59,7 +59,7 @@ class Corrected(Scorer):
             super().fits(users, items)
             and self.base.fits(users, items)
             and (self.errors.shape, self.links.shape[1]) == ((users, items), items)
-            and all(np.isfinite(cells.data).all() for cells in (self.errors, self.links))
+            and all(np.isfinite(entries.data).all() for entries in (self.errors, self.links))
         )
 
     @cached_property

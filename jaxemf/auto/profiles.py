@@ -18,7 +18,7 @@ from jaxemf.linalg import blocks
 from jaxemf.linalg.blocks import unit_rows
 from jaxemf.linalg.svd import Spectrum, condense, spectrum, whiten
 
-_CELLS = 2**22  # of the table of descriptions, which every epoch reads
+_ENTRIES = 2**22  # of the table of descriptions, which every epoch reads
 _NARROWEST = 32
 _COUNT_WEIGHT = 0.3
 
@@ -38,7 +38,7 @@ def item_profiles(data: Dataset, rank: int = 64, ridge: float = 3.0) -> Graph:
     traits, described = _traits(right * values, data.item_counts), descriptions(data)
     if not described.nnz:
         return _regression(traits, ridge, "items")
-    condensed = condense(described, max(_NARROWEST, _CELLS // len(traits)), passes=2)
+    condensed = condense(described, max(_NARROWEST, _ENTRIES // len(traits)), passes=2)
     rated, labeled = data.item_counts > 0, blocks.lengths(described) > 0
     taggings = _amounts(data.tag_counts.sum(axis=1))
     content = np.column_stack([condensed, taggings, labeled | (taggings != 0)])

@@ -15,7 +15,7 @@ from jaxemf.linalg.lookup import by_row
 from jaxemf.linalg.product import PANEL, Repeated, as_entries, compiles, multiply
 
 _BLOCK = 256  # rows at a time through the whole table
-_COMPACT = 64  # cells of the matrix for each link, up to which it may be held whole
+_COMPACT = 64  # entries of the matrix for each link, up to which it may be held whole
 _THIN = 16  # links for each row and column, below which a person reaches few of them
 _MOST_CANCELLATION = 4  # float32 then keeps attributions within about 3e-5 of the score
 
@@ -58,15 +58,15 @@ class Weights:
         return scores
 
     def at(self, left: sp.csr_array, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """These cells of left @ the matrix."""
+        """These entries of left @ the matrix."""
         weights = self.for_many(int(np.count_nonzero(np.bincount(rows))))
         return weights._symmetric_at(left, rows, items) * self.boost[items]
 
     def shares(self, left: sp.csr_array, items: np.ndarray) -> sp.csr_array:
         """What each entry of `left` adds to the score of its row's item."""
         counts = blocks.lengths(left)
-        cells = self._symmetric_cells(np.repeat(items, counts), left.indices)
-        return blocks.refill(left, left.data * cells * np.repeat(self.boost[items], counts))
+        entries = self._symmetric_entries(np.repeat(items, counts), left.indices)
+        return blocks.refill(left, left.data * entries * np.repeat(self.boost[items], counts))
 
     # Before the boost the matrix is symmetric, so a column can be read as a row.
 
@@ -118,7 +118,7 @@ class Weights:
             values[part] += np.einsum("nk,nk->n", *gathered)
         return values
 
-    def _symmetric_cells(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def _symmetric_entries(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return self._symmetric_at(self._identity, rows, columns)
 
     def _spans(self, rows: np.ndarray) -> list[slice]:
@@ -131,7 +131,7 @@ class Weights:
     @cached_property
     def _is_thin(self) -> bool:
         """Whether to follow only the links that are met, and add the low-rank part at the end."""
-        # ‖PQᵀ‖²: how many times larger than a cell are the two parts that it is then the sum of.
+        # ‖PQᵀ‖²: how many times larger than an entry are the two parts that it is then the sum of.
         cancellation = ((self.users.T @ self.users) * (self.items.T @ self.items)).sum()
         few = self.links.nnz < _THIN * sum(self.links.shape) and not self._is_compact
         return few and bool(cancellation <= _MOST_CANCELLATION)
@@ -190,7 +190,7 @@ class _Tabled(Weights):
             return (left @ self.table)[:, :size]
         return np.asarray(multiply(as_entries(left, _BLOCK), self.table))[:count, :size]
 
-    def _symmetric_cells(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def _symmetric_entries(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return self.table.ravel().take(rows * np.int64(self.table.shape[1]) + columns)
 
     def _spans(self, rows: np.ndarray) -> list[slice]:

@@ -113,8 +113,8 @@ class GraphSet:
         states = self._costly()
         for name in self.choices:
             if own := self._describe(name)[1]:
-                cells = own.sparse()
-                states[digest(name)] = {part: getattr(cells, part) for part in _CSR}
+                entries = own.sparse()
+                states[digest(name)] = {part: getattr(entries, part) for part in _CSR}
         return {
             f"{label}.{part}": array
             for label in sorted(states)
@@ -253,11 +253,11 @@ def _identity(setting: Any) -> Hashable:
 def _read_stored(name: str, settings: Mapping[str, Any], state: State) -> Graph:
     try:
         rows, cols = settings["stored"]
-        cells = sp.csr_array(tuple(state[part] for part in _CSR), tuple(settings["shape"]))
-        cells.check_format()
+        entries = sp.csr_array(tuple(state[part] for part in _CSR), tuple(settings["shape"]))
+        entries.check_format()
     except (KeyError, ValueError) as error:
         raise ModelFileError(
             f"the saved graph {name!r} is damaged. Save the model again."
         ) from error
-    graph = Matrix(cells, (rows, cols))
+    graph = Matrix(entries, (rows, cols))
     return graph if settings.get("sparse") else Matrix(graph.dense(), graph.axes)

@@ -88,5 +88,5 @@ def _renumber(keys: np.ndarray, bound: int) -> np.ndarray:
 def _who_applied(taggings: Taggings, shares: sp.csr_array, n_users: int) -> Lookup:
     """Lookup of `shares` × users: positive where the user gave that item that tag."""
     items, tags, users, counts = taggings.where((taggings.users >= 0) & (taggings.counts > 0))
-    cells = Lookup(blocks.refill(shares, np.arange(shares.nnz))).at(items, tags)
-    return Lookup(sp.csr_array((counts, (cells.astype(int), users)), (shares.nnz, n_users)))
+    entries = Lookup(blocks.refill(shares, np.arange(shares.nnz))).at(items, tags)
+    return Lookup(sp.csr_array((counts, (entries.astype(int), users)), (shares.nnz, n_users)))

@@ -185,11 +185,11 @@ class Graph:
         return f"<{name} of {self.shape[0]:,} {self.axes[0]} × {self.shape[1]:,} {self.axes[1]}>"
 
     def _widths(self, rows: np.ndarray) -> np.ndarray:
-        """A bound on the cells that computing each row holds."""
+        """A bound on the entries that computing each row holds."""
         return np.minimum(self._reach(rows, np.ones(self.shape[1])), self.shape[1])
 
     def _reach(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Per row, a bound on the sum of `weights` over the columns of its non-zero cells."""
+        """Per row, a bound on the sum of `weights` over the columns of its non-zero entries."""
         return np.full(len(rows), weights.sum())
 
     def _values(self, rows: Any, cols: Any) -> Any:
@@ -361,7 +361,7 @@ class Mapped(Graph):
         self._traces = is_traced(zero)
         if not self._traces and zero.any():
             raise SettingError(
-                f"the function given to map must take 0 to 0, since it never sees the empty cells "
+                f"the function given to map must take 0 to 0, since it never sees the zeros "
                 f"of {graph}, but gives {zero[0]:g}. Subtract that."
             )
 

@@ -27,7 +27,7 @@ def check_top_k(top_k: int | None, n_rows: int) -> int | None:
 
 
 def strongest_links(graph: Graph, top_k: int) -> Lists:
-    """Each row's `top_k` largest non-zero cells off the diagonal of a square graph."""
+    """Each row's `top_k` largest non-zero entries off the diagonal of a square graph."""
     rows = np.arange(graph.shape[0])
 
     def find(run: Any) -> Lists:

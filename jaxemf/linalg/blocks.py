@@ -109,7 +109,7 @@ def is_sparse(block: Block) -> bool:
 
 
 def pattern(matrix: sp.csr_array) -> sp.csr_array:
-    """1 in every stored cell, a stored 0 included."""
+    """1 in every stored entry, a stored 0 included."""
     return refill(matrix, np.ones(matrix.nnz, np.float32))
 
 
@@ -137,25 +137,25 @@ def reach(matrix: sp.csr_array, rows: np.ndarray, weights: np.ndarray) -> np.nda
 
 
 def nonzero(block: Any) -> sp.csr_array:
-    """A float32 copy that stores only the non-zero cells, with the smallest index type."""
+    """A float32 copy that stores only the non-zero entries, with the smallest index type."""
     if sp.issparse(block):
-        cells = sp.csr_array(block, dtype=np.float32, copy=True)
-        cells.eliminate_zeros()
-        index = sp.get_index_dtype(maxval=max(cells.nnz, *cells.shape))
-        cells.indices, cells.indptr = sp.safely_cast_index_arrays(cells, index)
-        return cells
-    cells = np.flatnonzero(block != 0)  # several times faster than SciPy's route
+        entries = sp.csr_array(block, dtype=np.float32, copy=True)
+        entries.eliminate_zeros()
+        index = sp.get_index_dtype(maxval=max(entries.nnz, *entries.shape))
+        entries.indices, entries.indptr = sp.safely_cast_index_arrays(entries, index)
+        return entries
+    entries = np.flatnonzero(block != 0)  # several times faster than SciPy's route
     firsts = np.arange(block.shape[0] + 1) * block.shape[1]
-    sizes = np.diff(np.searchsorted(cells, firsts))
-    cols = (cells - np.repeat(firsts[:-1], sizes)).astype(np.int32)
-    return sp.csr_array((block.ravel()[cells], cols, starts(sizes)), block.shape, np.float32)
+    sizes = np.diff(np.searchsorted(entries, firsts))
+    cols = (entries - np.repeat(firsts[:-1], sizes)).astype(np.int32)
+    return sp.csr_array((block.ravel()[entries], cols, starts(sizes)), block.shape, np.float32)
 
 
 def tidy(block: Block) -> sp.csr_array:
     """`nonzero` with sorted indices. A fairly full block sorts fastest by way of a dense array."""
-    cells = nonzero(densify(block) if 8 * block.size > block.shape[0] * block.shape[1] else block)
-    cells.sort_indices()
-    return cells
+    entries = nonzero(densify(block) if 8 * block.size > block.shape[0] * block.shape[1] else block)
+    entries.sort_indices()
+    return entries
 
 
 def densify(block: Block) -> Any:

@@ -17,7 +17,7 @@ PAIRS_PER_STEP = 2**14
 DENSE_BYTES_PER_ENTRY = 32  # dense forms are kept only while memory follows the stored entries
 
 
-def entries(matrix: sp.sparray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+def values_at(matrix: sp.sparray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
     """`matrix[rows, cols]` in their broadcast shape, for one use: `Lookup` builds an index."""
     rows, cols = np.broadcast_arrays(rows, cols)
     if not rows.size:
@@ -26,7 +26,7 @@ def entries(matrix: sp.sparray, rows: np.ndarray, cols: np.ndarray) -> np.ndarra
 
 
 class Lookup:
-    """Looks up cells of a block; SciPy's own lookup may scan whole rows."""
+    """Looks up entries of a block; SciPy's own lookup may scan whole rows."""
 
     def __init__(self, matrix: Any) -> None:
         self.matrix, size = matrix, matrix.shape[0] * matrix.shape[1]
@@ -39,13 +39,13 @@ class Lookup:
 
     @cached_property
     def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
-        """The numbers of the stored cells, and their values."""
+        """The numbers of the stored entries, and their values."""
         matrix = self.matrix if self.matrix.has_sorted_indices else self.matrix.sorted_indices()
         keys = row_of(matrix) * matrix.shape[1] + matrix.indices
         return np.append(keys, np.iinfo(np.int64).max), np.append(matrix.data, np.float32(0))
 
     def at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        """The value of each cell, 0 where none is stored."""
+        """The value of each entry, 0 where none is stored."""
         wanted = rows * np.int64(self.matrix.shape[1]) + cols
         if self.table is not None:
             return self.table.take(wanted)

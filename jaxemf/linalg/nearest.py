@@ -102,7 +102,7 @@ class _Hubs:
         self._rest = blocks.nonzero(blocks.refill(queries, queries.data * ~taken))
 
         self._columns, self._slot, hubs = columns, np.cumsum(is_hub) - 1, columns[is_hub]
-        self._cells = Lookup(hubs)
+        self._entries = Lookup(hubs)
         alone = blocks.refill(hubs, closeness(hubs.data, squared_norms[hubs.indices]))
         self._shortlists = np.vstack([strongest(alone, k + 1)[0], np.full(k + 1, -1, np.int32)])
 
@@ -114,7 +114,7 @@ class _Hubs:
         marks = as_matrix(listed, np.full(listed.shape, 1j, np.complex64), self._columns.shape[1])
         dots = self._rest[rows] @ self._columns + marks
         row = blocks.row_of(dots)
-        through_hub = self._weight[rows][row] * self._cells.at(slots[row], dots.indices)
+        through_hub = self._weight[rows][row] * self._entries.at(slots[row], dots.indices)
         return blocks.refill(dots, dots.data.real + through_hub)
 
 

@@ -33,7 +33,7 @@ from jaxemf.linalg.lookup import DENSE_BYTES_PER_ENTRY, Lookup
 from jaxemf.linalg.traced import is_traced
 
 SPARSE_STEP = 1.0  # the time of one multiply-add in SciPy, the unit of every cost here
-THIN = 14  # on a CPU, a tile with one cell in so many stored is faster as a list of its entries
+THIN = 14  # on a CPU, a tile that stores one entry in so many is faster as a list of those
 _COLUMNS = 48  # of a dense table, that one thread multiplies
 _COMPILED_ENTRIES = 2**19  # with fewer, SciPy is done before a kernel would have compiled
 PANEL = 64  # the width at which `Repeated` compiles

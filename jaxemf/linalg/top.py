@@ -77,30 +77,30 @@ def strongest(block: Block, k: int) -> Lists:
         best = Shortlists(n_rows, n_cols, k)
         best.offer(block, np.arange(n_cols))
         return best.lists()
-    cells = blocks.nonzero(block)
-    keys = _keys(blocks.row_of(cells), cells.indices, cells.data, n_cols)
+    entries = blocks.nonzero(block)
+    keys = _keys(blocks.row_of(entries), entries.indices, entries.data, n_cols)
     for rows in blocks.slices(n_rows, most_rows(n_cols)):
-        keys[cells.indptr[rows.start] : cells.indptr[rows.stop]].sort()
-    return _lists(*_first(keys, cells.indptr, k), n_cols)
+        keys[entries.indptr[rows.start] : entries.indptr[rows.stop]].sort()
+    return _lists(*_first(keys, entries.indptr, k), n_cols)
 
 
 class Shortlists:
-    """`strongest` for up to `most_rows` rows whose cells come in dense tiles, from any thread."""
+    """`strongest` for up to `most_rows` rows whose entries come in dense tiles, from any thread."""
 
     def __init__(self, n_rows: int, n_cols: int, k: int) -> None:
         self._n_rows, self._n_cols, self._k = n_rows, n_cols, k
         self._keys, self._lock = [np.zeros(0, np.uint64)], threading.Lock()
-        self._floor: np.ndarray | None = None  # no cell below it can enter its row's list
+        self._floor: np.ndarray | None = None  # no entry below it can enter its row's list
 
     def offer(self, tile: np.ndarray, cols: np.ndarray) -> None:
-        """Consider the cells of a tile. `cols` broadcasts to it, and has the column of each."""
+        """Consider the entries of a tile. `cols` broadcasts to it, and has the column of each."""
         if self._floor is None:
             floor = _bar(tile, self._k, 4 * self._k)
             self._floor = np.where(floor > 0, floor, -np.inf)  # zeros do not count
         kept = tile >= self._floor[:, None]
         if self._floor.min(initial=1) <= 0:
             kept &= tile != 0
-        rows, places = _true_cells(kept)
+        rows, places = _true_entries(kept)
         cols = cols[places] if cols.ndim == 1 else cols[rows, places]
         keys = _keys(rows, cols, tile[rows, places], self._n_cols)
         with self._lock:
@@ -112,7 +112,7 @@ class Shortlists:
                 self._floor[full] = _values(keys[ends[full] - 1], self._n_cols)
 
     def lists(self) -> Lists:
-        """The strongest of the cells so far."""
+        """The strongest of the entries so far."""
         return _lists(*self._settle(), self._n_cols)
 
     def _settle(self) -> tuple[np.ndarray, np.ndarray]:
@@ -125,22 +125,22 @@ class Shortlists:
 
 
 def _bar(table: np.ndarray, k: int, groups: int) -> np.ndarray:
-    """Per row, a value that k cells reach, and few more than k; -inf for rows under `groups`."""
+    """Per row, a value that k entries reach, and few more than k; -inf for rows under `groups`."""
     n_rows, size = table.shape[0], table.shape[1] // groups
     if not size:
         return np.full(n_rows, -np.inf, np.float32)
-    # The k-th largest of some groups' maxima is at most the k-th largest cell.
+    # The k-th largest of some groups' maxima is at most the k-th largest entry.
     maxima = table[:, : size * groups].reshape(n_rows, size, groups).max(axis=1)
     return np.partition(np.ascontiguousarray(maxima), -k, axis=1)[:, -k]
 
 
-def _true_cells(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`np.nonzero` in memory order, which is many times faster where few cells are true."""
+def _true_entries(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`np.nonzero` in memory order, which is many times faster where few entries are true."""
     if not mask.flags.c_contiguous and mask.flags.f_contiguous:
-        return _true_cells(mask.T)[::-1]
-    cells = np.flatnonzero(mask)
-    rows = cells // max(mask.shape[1], 1)
-    return rows, cells - rows * mask.shape[1]
+        return _true_entries(mask.T)[::-1]
+    entries = np.flatnonzero(mask)
+    rows = entries // max(mask.shape[1], 1)
+    return rows, entries - rows * mask.shape[1]
 
 
 def most_rows(n_cols: int) -> int:
@@ -149,7 +149,7 @@ def most_rows(n_cols: int) -> int:
 
 
 def _keys(rows: np.ndarray, cols: np.ndarray, values: np.ndarray, n_cols: int) -> np.ndarray:
-    """Row, falling value and column in one integer, so that one fast sort ranks the cells."""
+    """Row, falling value and column in one integer, so that one fast sort ranks the entries."""
     keys = rows.astype(np.uint64) << 32
     keys |= _falling(values.astype(np.float32, copy=False).view(np.uint32))
     keys <<= n_cols.bit_length()

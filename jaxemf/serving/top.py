@@ -94,9 +94,9 @@ def _search(
     on_host = mesh is None and (
         len(users) * width <= device.host_scores or not runtime.can_compute()
     )
-    cells = (runtime.CPU if on_host else device).score_block
+    entries = (runtime.CPU if on_host else device).score_block
     # Every block reads the whole item table, so a wide catalog gets larger blocks.
-    height = max(1, min(max(cells, 64 * width), 16 * cells) // width)
+    height = max(1, min(max(entries, 64 * width), 16 * entries) // width)
     height = 1 << min(height.bit_length() - 1, (len(users) - 1).bit_length())  # few shapes
 
     def on_cores(span: slice) -> None:

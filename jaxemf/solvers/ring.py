@@ -95,15 +95,15 @@ def rotate(visit: Callable[..., Any], mesh: Mesh, rows: Any, tiles: Stack, share
     # The turns share a few routes, so the program does not grow with the mesh.
     by_turn = [route(turn) for turn in devices]
     routes = sorted(set(by_turn))
-    hand_on = [functools.partial(jax.lax.ppermute, axis_name=AXIS, perm=way) for way in routes]
-    ways = np.array([routes.index(way) for way in by_turn], np.int32)
+    hand_on = [functools.partial(jax.lax.ppermute, axis_name=AXIS, perm=r) for r in routes]
+    choices = np.array([routes.index(each) for each in by_turn], np.int32)
 
     def on_device(rows: Any, tiles: Stack, shared: Any) -> Any:
         def turn(rows: Any, work: tuple[Stack, Any]) -> Any:
             (owners, others), loss = visit(rows, work[0], shared)
             return (owners, jax.lax.switch(work[1], hand_on, others)), loss
 
-        rows, losses = jax.lax.scan(turn, rows, (jax.tree.map(lambda t: t[0], tiles), ways))
+        rows, losses = jax.lax.scan(turn, rows, (jax.tree.map(lambda t: t[0], tiles), choices))
         return rows, jax.lax.psum(losses.sum(), AXIS)
 
     specs: dict[str, Any] = {"in_specs": (SPLIT, SPLIT, WHOLE), "out_specs": (SPLIT, WHOLE)}

@@ -59,9 +59,9 @@ def _plain_numbers(column: pd.Series) -> np.ndarray | None:
     if column.dtype.kind in "biuf":
         return column.to_numpy(np.float64, na_value=np.nan, copy=True)  # the frame may change
     try:
-        cells = pa.array(column)
-        cells[:100].cast(pa.float64())  # fail early: Arrow goes on to the end of a bad column
-        return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        fields = pa.array(column)
+        fields[:100].cast(pa.float64())  # fail early: Arrow goes on to the end of a bad column
+        return fields.cast(pa.float64()).to_numpy(zero_copy_only=False)
     except (pa.ArrowException, OverflowError):
         return None
 

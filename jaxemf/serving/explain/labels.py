@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import scipy.sparse as sp
 
-from jaxemf.linalg.lookup import entries
+from jaxemf.linalg.lookup import values_at
 from jaxemf.linalg.top import largest_entries
 from jaxemf.serving.explain.explanation import Label, LabelEvidence
 from jaxemf.serving.explain.neighbors import NAMED, Findings
@@ -77,7 +77,7 @@ class LabelStyle:
         if len(people) > _FEW:  # it then pays to drop the labels that no pair asks about
             asked = np.bincount(columns, minlength=carries.shape[1]) > 0
             carries, columns = carries[:, asked], (asked.cumsum() - 1)[columns]
-        tallies = entries((_votes(own, people) @ carries).tocsc(), person[pairs], columns)
+        tallies = values_at((_votes(own, people) @ carries).tocsc(), person[pairs], columns)
         # An item is no evidence for itself.
         itself = own.at(users, items)
         tallies -= (~np.isnan(itself) + _ONE_LIKED * (itself >= own.threshold))[pairs]

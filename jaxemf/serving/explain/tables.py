@@ -5,9 +5,12 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from jaxemf.linalg.lookup import entries
+from jaxemf.linalg.lookup import values_at
 
-_FEW, _DENSE = 2**17, 32  # cells of a dense block: at least so many, and at most so many a look-up
+_FEW, _DENSE = (
+    2**17,
+    32,
+)  # entries of a dense block: at least so many, and at most so many a look-up
 
 
 class Ratings:
@@ -24,10 +27,10 @@ class Ratings:
 
     def at(self, people: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The ratings at these broadcast indices; NaN where there is none."""
-        return self._values[entries(self._positions, people, items)]
+        return self._values[values_at(self._positions, people, items)]
 
     def along(self, people: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """`at(people[:, None], items)`. Where people repeat, dense rows beat a search per cell."""
+        """`at(people[:, None], items)`. Where people repeat, dense rows beat a search per entry."""
         distinct, rows = np.unique(people, return_inverse=True)
         if not _FEW <= len(distinct) * self._positions.shape[1] <= _DENSE * items.size:
             return self.at(people[:, None], items)

@@ -89,8 +89,8 @@ class Codec:
 
     def _encode_table(self, value: Any, name: str) -> Any:
         if sp.issparse(value):
-            cells = sp.csr_array(value)
-            parts = [cells.data, cells.indices, cells.indptr, cells.shape]
+            entries = sp.csr_array(value)
+            parts = [entries.data, entries.indices, entries.indptr, entries.shape]
             return {"csr": self.encode(parts, name)}
         if isinstance(value, pd.DataFrame):
             columns = [(column, value[column].to_numpy()) for column in value]
