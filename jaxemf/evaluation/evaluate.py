@@ -15,7 +15,7 @@ from jaxemf.evaluation.held_out import HeldOut, held_out, known
 from jaxemf.evaluation.ranking import RANKING, Lists
 from jaxemf.evaluation.uncertainty import by_user
 from jaxemf.graphs import GraphSet
-from jaxemf.linalg.lookup import entries
+from jaxemf.linalg.lookup import values_at
 from jaxemf.linalg.top import best_of_each
 from jaxemf.serving.scorers import fallback
 
@@ -144,7 +144,7 @@ def evaluate(
     if ranked:
         if candidates == "unseen":
             items = lists_of(served)
-            places = np.where(items >= 0, entries(rows.positions, scored[:, None], items) - 1, -1)
+            places = np.where(items >= 0, values_at(rows.positions, scored[:, None], items) - 1, -1)
         else:
             places = _order_test_items(model, rows, width)[scored]
         judged = _judge(rows, places, scored, relevant, _gains(model, rows, relevant, gain), n)
