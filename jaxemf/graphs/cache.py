@@ -8,10 +8,8 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-import numpy as np
-
 T = TypeVar("T")
-State = dict[str, np.ndarray]
+State = dict[str, Any]
 
 
 def digest(label: Any) -> str:

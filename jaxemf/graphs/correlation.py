@@ -11,6 +11,7 @@ from jaxemf import limits, threads
 from jaxemf.data.dataset import Taggings
 from jaxemf.linalg import blocks
 from jaxemf.linalg.lookup import Lookup
+from jaxemf.linalg.shapes import Scalar
 from jaxemf.linalg.traced import is_traced, namespace, narrow
 
 TRIPLES_PER_STEP = 2**16  # whose arrays stay in cache
@@ -19,13 +20,13 @@ FEWEST_USERS = 3
 _NOISE = {4: 1e-6, 8: 1e-10}
 
 
-def smoothed(total: Any, weight: Any, smoothing: Any) -> Any:
+def smoothed(total: Any, weight: Any, smoothing: Scalar) -> Any:
     """tagPref_ut − r̄_u (Eq. 4), from total = Σ_i (r_ui − r̄_u) share_it, weight = Σ_i share_it."""
     return total / namespace(total, smoothing).where(weight > 0, weight + smoothing, 1)
 
 
 def correlate_with_preference(
-    centered: sp.csr_array, shares: sp.csr_array, smoothing: Any, taggings: Taggings | None
+    centered: sp.csr_array, shares: sp.csr_array, smoothing: Scalar, taggings: Taggings | None
 ) -> Any:
     """The relevance (Eq. 5) of each stored entry of `shares`, over raters or any given taggers."""
     n_users, raters = centered.shape[0], sp.csr_array(centered.T)

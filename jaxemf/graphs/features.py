@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from jax.typing import ArrayLike
-
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import SettingError, check_names
 from jaxemf.graphs.building import builder, check_amount
 from jaxemf.graphs.given import personal, rated
 from jaxemf.graphs.graph import Graph, Matrix
 from jaxemf.linalg import blocks
+from jaxemf.linalg.shapes import Scalar
 from jaxemf.linalg.traced import is_traced, namespace, narrow
 
-Kinds = str | Iterable[str] | Mapping[str, ArrayLike] | None
+Kinds = str | Iterable[str] | Mapping[str, Scalar] | None
 _AXES = "items", "features"
 
 
@@ -31,7 +30,7 @@ def item_features(data: Dataset, kinds: Kinds = None) -> Graph:
 
 
 @builder("matrix", "item_features")
-def semantic(data: Dataset, theta: ArrayLike = 0.0, kinds: Kinds = None) -> Graph:
+def semantic(data: Dataset, theta: Scalar = 0.0, kinds: Kinds = None) -> Graph:
     """Users × items: M F Fᵀ (Eqs. 1 to 3), for the mask M of ratings and the 0/1 features F.
 
     For each feature of the item, it counts the items with that feature that the user rated.

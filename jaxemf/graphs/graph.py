@@ -21,6 +21,7 @@ from jaxemf.linalg.blocks import Block
 from jaxemf.linalg.links import Links
 from jaxemf.linalg.lookup import Lookup, by_row, pair_dots
 from jaxemf.linalg.product import Factor, matmul
+from jaxemf.linalg.shapes import Positions, Values
 from jaxemf.linalg.traced import is_traced, namespace, narrow
 
 T = TypeVar("T")
@@ -64,7 +65,7 @@ class Graph:
     recipe: dict[str, Any] | None = None
     states: Mapping[str, Mapping[str, np.ndarray]] = MappingProxyType({})
 
-    def block(self, rows: Any) -> Block:
+    def block(self, rows: Positions) -> Block:
         """The given rows, as a dense or a CSR array. If `rows` is traced, as a dense JAX array."""
         raise NotImplementedError(f"{type(self).__name__} must define block(rows).")
 
@@ -192,11 +193,11 @@ class Graph:
         """Per row, a bound on the sum of `weights` over the columns of its non-zero entries."""
         return np.full(len(rows), weights.sum())
 
-    def _values(self, rows: Any, cols: Any) -> Any:
+    def _values(self, rows: Positions, cols: Positions) -> Values:
         """`at`, for vectors of checked positions."""
         if is_traced(rows, cols) or self.is_traced:
             return traced.pick(self.block, self.shape, rows, cols)
-        return self._on_host(rows, cols)
+        return self._on_host(np.asarray(rows), np.asarray(cols))
 
     def _on_host(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         def pick(run: np.ndarray, local: np.ndarray, cols: np.ndarray) -> np.ndarray:
@@ -209,7 +210,7 @@ class Graph:
         rows, cols = np.indices(self.shape, np.int32).reshape(2, -1)
         return Links(rows, cols, self.dense().ravel(), self.shape)
 
-    def _holds(self, positions: Any, axis: int) -> Any:
+    def _holds(self, positions: Positions, axis: int) -> Any:
         return (positions >= 0) & (positions < self.shape[axis])
 
     def _positions(self, given: ArrayLike, axis: int) -> Any:
@@ -274,7 +275,7 @@ class Matrix(Graph):
     def is_traced(self) -> bool:
         return is_traced(self._given)
 
-    def block(self, rows: Any) -> Block:
+    def block(self, rows: Positions) -> Block:
         return blocks.take_rows(self.matrix, rows)
 
     def sparse(self) -> Any:
@@ -319,7 +320,7 @@ class Product(Graph):
     def is_traced(self) -> bool:
         return self.left.is_traced or is_traced(self.right.given)
 
-    def block(self, rows: Any) -> Block:
+    def block(self, rows: Positions) -> Block:
         return matmul(self.left.block(rows), self.right)
 
     def _reach(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -369,7 +370,7 @@ class Mapped(Graph):
     def is_traced(self) -> bool:
         return self._traces or self.graph.is_traced
 
-    def block(self, rows: Any) -> Block:
+    def block(self, rows: Positions) -> Block:
         block = blocks.apply(self._function, self.graph.block(rows))
         return blocks.densify(block) if is_traced(block) else block
 
@@ -380,7 +381,7 @@ class Mapped(Graph):
             found = self._given(values)
         return narrow(found)
 
-    def _values(self, rows: Any, cols: Any) -> Any:
+    def _values(self, rows: Positions, cols: Positions) -> Values:
         return self._function(self.graph._values(rows, cols))
 
     def _links(self) -> Links:

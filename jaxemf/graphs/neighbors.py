@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 from jax.sharding import Mesh
-from jax.typing import ArrayLike
 
 from jaxemf import limits, runtime
 from jaxemf.data.dataset import Dataset
@@ -21,6 +20,7 @@ from jaxemf.graphs.given import personal, rated
 from jaxemf.graphs.graph import Graph, Matrix, Product
 from jaxemf.linalg.lookup import count_listed
 from jaxemf.linalg.nearest import Cosine
+from jaxemf.linalg.shapes import Scalar
 from jaxemf.linalg.top import Lists, as_matrix
 from jaxemf.linalg.traced import is_traced, namespace
 
@@ -29,8 +29,8 @@ from jaxemf.linalg.traced import is_traced, namespace
 def user_neighbors(
     cache: Cache,
     data: Dataset,
-    k: ArrayLike = 50,
-    theta: ArrayLike = 0.0,
+    k: Scalar = 50,
+    theta: Scalar = 0.0,
     mesh: Mesh | None = None,
     max_k: int | None = None,
 ) -> Graph:
@@ -66,8 +66,8 @@ def user_neighbors(
 def item_neighbors(
     cache: Cache,
     data: Dataset,
-    k: ArrayLike = 50,
-    theta: ArrayLike = 0.0,
+    k: Scalar = 50,
+    theta: Scalar = 0.0,
     mesh: Mesh | None = None,
     max_k: int | None = None,
 ) -> Graph:
@@ -86,7 +86,7 @@ def item_neighbors(
     return personal(data, equation)
 
 
-def _shares(counts: Graph, lists: Lists, k: Any, theta: Any) -> Graph:
+def _shares(counts: Graph, lists: Lists, k: Scalar, theta: Scalar) -> Graph:
     shares = counts.map(lambda count: count / namespace(k).asarray(k, np.float32)).above(theta)
     if is_traced(k):  # it cannot be refused
         shares = shares.map(
@@ -95,14 +95,14 @@ def _shares(counts: Graph, lists: Lists, k: Any, theta: Any) -> Graph:
     return shares.having(is_sparse=True, neighbors=lists[0], similarities=lists[1], k=k)
 
 
-def _nearest(lists: Lists, k: Any, axes: tuple[str, str], size: int) -> Matrix:
+def _nearest(lists: Lists, k: Scalar, axes: tuple[str, str], size: int) -> Matrix:
     """N: 1 for each of a row's first k neighbors."""
     first = (np.arange(lists[0].shape[1]) < k).astype(np.float32)
     marks = namespace(k).broadcast_to(first, lists[0].shape)
     return Matrix(as_matrix(lists[0], marks, size), axes, is_binary=True)
 
 
-def _width(k: Any, max_k: int | None) -> int:
+def _width(k: Scalar, max_k: int | None) -> int:
     """How many neighbors to search for."""
     if is_traced(k):
         if max_k is None:

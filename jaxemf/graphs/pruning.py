@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
@@ -13,6 +11,7 @@ from jaxemf.errors import check_count
 from jaxemf.graphs.graph import Graph, Matrix
 from jaxemf.linalg import blocks
 from jaxemf.linalg.links import Links
+from jaxemf.linalg.shapes import Positions
 from jaxemf.linalg.top import Lists, as_matrix, collect, strongest, without_own
 from jaxemf.linalg.traced import is_traced, map_rows
 
@@ -30,7 +29,7 @@ def strongest_links(graph: Graph, top_k: int) -> Lists:
     """Each row's `top_k` largest non-zero entries off the diagonal of a square graph."""
     rows = np.arange(graph.shape[0])
 
-    def find(run: Any) -> Lists:
+    def find(run: Positions) -> Lists:
         return strongest(without_own(graph.block(run), run), top_k)
 
     if graph.is_traced:

@@ -16,6 +16,7 @@ from jaxemf.linalg import blocks
 from jaxemf.linalg.blocks import Block, densify, unit_rows
 from jaxemf.linalg.nearest import Cosine
 from jaxemf.linalg.product import matmul
+from jaxemf.linalg.shapes import Positions
 from jaxemf.linalg.traced import is_traced, namespace, sum_runs, take
 
 
@@ -90,7 +91,7 @@ class _Extended(Graph):
         c = Matrix(cooccurrence, ("tags", "tags"))
         self._spread, self._spread_t = means @ c, c @ means.T
 
-    def block(self, rows: Any) -> Block:
+    def block(self, rows: Positions) -> Block:
         n, b_t = self._n.block(rows), self._b.T.factor(False)
         g = blocks.without(self._spread.block(rows), n)
         own = take(self._squares, rows)[:, None] + densify(matmul(g * g, b_t))

@@ -20,6 +20,7 @@ from jaxemf.graphs.tags import Part
 from jaxemf.linalg import blocks, product
 from jaxemf.linalg.blocks import Block, unit_rows
 from jaxemf.linalg.lookup import Lookup
+from jaxemf.linalg.shapes import Positions, Values
 from jaxemf.linalg.tiled import nearest_in_tiles
 from jaxemf.linalg.top import Lists, members, strongest
 from jaxemf.linalg.traced import is_traced, namespace, take
@@ -156,7 +157,7 @@ class _Cosines(Graph):
     def is_traced(self) -> bool:
         return self._cosines.is_traced
 
-    def block(self, rows: Any) -> Block:
+    def block(self, rows: Positions) -> Block:
         shared, (height, width) = self._shared.block(rows), (len(rows), self.shape[1])
         if not sp.issparse(shared) or shared.nnz > height * width // FEW:
             linked = self._linked(blocks.densify(shared), rows[:, None], np.arange(width)[None])
@@ -165,7 +166,7 @@ class _Cosines(Graph):
         pairs = blocks.nonzero(blocks.refill(shared, linked))
         return blocks.refill(pairs, self._cosines.at(rows[blocks.row_of(pairs)], pairs.indices))
 
-    def _linked(self, shared: Any, rows: Any, cols: Any) -> Any:
+    def _linked(self, shared: Any, rows: Positions, cols: Positions) -> Any:
         both = take(self._has_commonest, rows) & take(self._peers.has_commonest, cols)
         enough = shared + namespace(both).bitwise_count(both) >= self._peers.least
         return enough & (take(self._own, rows) != cols)
@@ -173,7 +174,7 @@ class _Cosines(Graph):
     def _widths(self, rows: np.ndarray) -> np.ndarray:
         return self._shared._widths(rows)
 
-    def _values(self, rows: Any, cols: Any) -> Any:
+    def _values(self, rows: Positions, cols: Positions) -> Values:
         linked = self._linked(self._shared._values(rows, cols), rows, cols)
         return self._cosines._values(rows, cols) * linked
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from jax.typing import ArrayLike
 
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import DataError, SettingError, check_names
@@ -19,6 +18,7 @@ from jaxemf.graphs.graph import Graph, Matrix, Product
 from jaxemf.linalg import blocks
 from jaxemf.linalg.blocks import Block
 from jaxemf.linalg.product import sums_and_weights
+from jaxemf.linalg.shapes import Positions, Scalar, Values
 from jaxemf.linalg.traced import is_traced, namespace, narrow, take
 
 Part = Graph | dict | None
@@ -31,7 +31,7 @@ def tag_share(data: Dataset) -> Graph:
 
 
 @builder("matrix", "tag_counts")
-def tag_preference(data: Dataset, smoothing: ArrayLike = 0.05) -> Graph:
+def tag_preference(data: Dataset, smoothing: Scalar = 0.05) -> Graph:
     """Users × tags: the user's mean rating of items with the tag, weighted by the tag's share.
 
         (Σ_i r_ui share_it + smoothing · r̄_u) / (Σ_i share_it + smoothing)
@@ -86,7 +86,7 @@ def tag_relevance(
 def tag_explainability(
     cache: Cache,
     data: Dataset,
-    theta: ArrayLike = 0.0,
+    theta: Scalar = 0.0,
     center: bool = True,
     preference: Part = None,
     relevance: Part = None,
@@ -149,17 +149,19 @@ class _Preference(Graph):
 
     axes = ("users", "tags")
 
-    def __init__(self, data: Dataset, ratings: sp.csr_array, shares: sp.csr_array, smoothing: Any):
+    def __init__(
+        self, data: Dataset, ratings: sp.csr_array, shares: sp.csr_array, smoothing: Scalar
+    ):
         cold = (blocks.lengths(ratings) == 0).any() and len(data)
         self.means = _means(ratings, data.ratings.mean(dtype=np.float64) if cold else 0.0)
         centered = blocks.refill(ratings, ratings.data - self.means[blocks.row_of(ratings)])
         self.deviations = _Deviations(centered, shares, smoothing)
         self.shape = self.deviations.shape
 
-    def block(self, rows: Any) -> Block:
+    def block(self, rows: Positions) -> Block:
         return blocks.densify(self.deviations.block(rows)) + narrow(take(self.means, rows))[:, None]
 
-    def _values(self, rows: Any, cols: Any) -> Any:
+    def _values(self, rows: Positions, cols: Positions) -> Values:
         return self.deviations._values(rows, cols) + narrow(take(self.means, rows))
 
 
@@ -168,7 +170,7 @@ class _Deviations(Graph):
 
     axes = ("users", "tags")
 
-    def __init__(self, centered: sp.csr_array, shares: sp.csr_array, smoothing: Any) -> None:
+    def __init__(self, centered: sp.csr_array, shares: sp.csr_array, smoothing: Scalar) -> None:
         self.centered, self.shares, self.smoothing = centered, shares, smoothing
         self.shape = centered.shape[0], shares.shape[1]
 
@@ -176,7 +178,7 @@ class _Deviations(Graph):
     def is_traced(self) -> bool:
         return is_traced(self.smoothing)
 
-    def block(self, rows: Any) -> Block:
+    def block(self, rows: Positions) -> Block:
         sums = sums_and_weights(self.centered, self.shares, rows)
         return blocks.apply(lambda top, low: narrow(smoothed(top, low, self.smoothing)), *sums)
 
@@ -192,11 +194,11 @@ class _Remembered(Product):
 
     _known: tuple[Any, ...] = ()
 
-    def remember(self, rows: np.ndarray, cols: np.ndarray) -> Any:
+    def remember(self, rows: np.ndarray, cols: np.ndarray) -> Values:
         self._known = rows, cols, self._values(rows, cols)
         return self._known[2]
 
-    def _values(self, rows: Any, cols: Any) -> Any:
+    def _values(self, rows: Positions, cols: Positions) -> Values:
         pairs = zip((rows, cols), self._known, strict=False)
         if self._known and not is_traced(rows, cols) and all(np.array_equal(*p) for p in pairs):
             return self._known[2]

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxemf.linalg.links import Links
+from jaxemf.linalg.shapes import Positions
 from jaxemf.linalg.traced import is_traced, take
 
 Block: TypeAlias = Any  # [rows, columns]: a NumPy or CSR array; if traced, a JAX array or `Links`
@@ -77,7 +78,7 @@ def refill(matrix: sp.csr_array, values: Any) -> Any:
     return sp.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
-def take_rows(matrix: Block, rows: Any) -> Block:
+def take_rows(matrix: Block, rows: Positions) -> Block:
     """`matrix[rows]`. It is dense if either is traced."""
     if sp.issparse(matrix) and not is_traced(rows):
         return matrix[rows]

@@ -30,6 +30,7 @@ from jaxemf.linalg.blocks import (
 )
 from jaxemf.linalg.links import Links
 from jaxemf.linalg.lookup import DENSE_BYTES_PER_ENTRY, Lookup
+from jaxemf.linalg.shapes import Positions
 from jaxemf.linalg.traced import is_traced
 
 SPARSE_STEP = 1.0  # the time of one multiply-add in SciPy, the unit of every cost here
@@ -225,7 +226,9 @@ def matmul(left: Block, right: Any) -> Block:
     return jnp.matmul(left, densify(matrix), precision="highest")
 
 
-def sums_and_weights(values: sp.csr_array, right: sp.csr_array, rows: Any) -> tuple[Block, Block]:
+def sums_and_weights(
+    values: sp.csr_array, right: sp.csr_array, rows: Positions
+) -> tuple[Block, Block]:
     """These rows of values @ right and of pattern(values) @ right, on the same entries."""
     if is_traced(rows):
         return tuple(matmul(take_rows(left, rows), right) for left in (values, pattern(values)))  # type: ignore[return-value]

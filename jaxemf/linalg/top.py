@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from jaxemf import threads
 from jaxemf.linalg import blocks
 from jaxemf.linalg.blocks import Block
+from jaxemf.linalg.shapes import Positions
 from jaxemf.linalg.traced import is_traced
 
 Lists = tuple[Any, Any]  # [rows, k] columns, padded with -1, and their values
@@ -208,7 +209,7 @@ def as_matrix(cols: np.ndarray, values: Any, n_cols: int) -> Block:
     )
 
 
-def without_own(block: Block, own: np.ndarray) -> Block:
+def without_own(block: Block, own: Positions) -> Block:
     """The block, with each row's entry in the column `own` set to 0; on the host, in place."""
     if is_traced(block):
         return block.at[jnp.arange(len(own)), own].set(0)

@@ -13,6 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxemf.linalg.shapes import Positions, Values
+
 _RUN_ENTRIES = 2**24  # of a dense block of rows
 
 
@@ -31,18 +33,18 @@ def narrow(values: Any) -> Any:
     return values if is_traced(values) else np.asarray(values, np.float32)
 
 
-def take(array: Any, positions: Any) -> Any:
+def take(array: Any, positions: Positions) -> Any:
     """`array[positions]`, where either may be traced."""
     return namespace(array, positions).asarray(array)[positions]
 
 
-def in_runs(positions: Any, width: int) -> jax.Array:
+def in_runs(positions: Positions, width: int) -> jax.Array:
     """`positions` as equal runs that each make a bounded block, padded with 0."""
     height = int(np.clip(_RUN_ENTRIES // max(width, 1), 1, min(len(positions), 512)))
     return jnp.pad(jnp.asarray(positions), (0, -len(positions) % height)).reshape(-1, height)
 
 
-def map_rows(work: Callable[[jax.Array], Any], rows: Any, width: int) -> Any:
+def map_rows(work: Callable[[jax.Array], Any], rows: Positions, width: int) -> Any:
     """`work(rows)`, traced a run at a time. A gradient computes each run again."""
     found = jax.lax.map(jax.checkpoint(work), in_runs(rows, width))
     return jax.tree.map(lambda table: table.reshape(-1, *table.shape[2:])[: len(rows)], found)
@@ -64,9 +66,14 @@ def sum_runs(
 
 
 def pick(
-    block: Callable[[jax.Array], jax.Array], shape: tuple[int, int], rows: Any, cols: Any
-) -> Any:
+    block: Callable[[jax.Array], jax.Array],
+    shape: tuple[int, int],
+    rows: Positions,
+    cols: Positions,
+) -> Values:
     """The entries at (rows, cols) of a matrix that gives a `block` of rows."""
+    distinct: Positions
+    places: Positions
     if not is_traced(rows):
         distinct, places = np.unique(rows, return_inverse=True)
     elif len(rows) > shape[0]:
