@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import jaxemf
+from jaxemf.data.contents import Contents
 from jaxemf.serving.explain import Explanation
 from jaxemf.training.sweep import SweepResult
 
@@ -51,7 +52,7 @@ def entry(name, value, level):
         yield f"{'#' * level} `{name}`\n\n{prose(value)}"
     elif inspect.isclass(value):
         yield f"{'#' * level} `{name}`\n\n{prose(value)}"
-        bases = [base for base in value.__mro__ if base.__module__.startswith("jaxemf.")]
+        bases = [base for base in value.__mro__ if base is value or base is Contents]
         fields = {field for base in bases for field in inspect.get_annotations(base)}
         for member in dict.fromkeys(member for base in bases for member in vars(base)):
             if not member.startswith("_") and member not in fields:

@@ -98,16 +98,17 @@ class Run:
             left = 1 - self.epoch / self.current.epochs
             self.cooling = np.linspace(left, 0, last + 1)[:-1].tolist()
 
-    def snapshot(self) -> tuple[list[Any], Any]:
+    def snapshot(self) -> tuple[dict[str, Any], Any]:
         """Where the run stands: JSON values, and a pytree that is the same for any core count."""
-        notes = [self.stage, self.epoch, self.cooling, self.histories]
+        notes = {name: getattr(self, name) for name in ("stage", "epoch", "cooling", "histories")}
         return notes, jax.device_get(_pack(self._solver, self._state))
 
-    def restore(self, notes: list[Any], leaves: list[np.ndarray]) -> list[np.ndarray]:
+    def restore(self, notes: dict[str, Any], leaves: list[np.ndarray]) -> list[np.ndarray]:
         """Go on from a `snapshot`, whose pytree `leaves` starts with. Returns the other leaves."""
-        if notes[0] != self.stage:
-            self._begin(notes[0])
-        self.epoch, self.cooling, self.histories = notes[1:]
+        if notes["stage"] != self.stage:
+            self._begin(notes["stage"])
+        self.epoch, self.cooling = notes["epoch"], notes["cooling"]
+        self.histories = notes["histories"]
         shape: Any = jax.tree.structure(_pack(self._solver, self._state))
         self._state = _unpack(self._solver, shape.unflatten(leaves[: shape.num_leaves]))
         return leaves[shape.num_leaves :]

@@ -82,7 +82,7 @@ def lower(kernel, args, kwargs):
     with jax.enable_x64(kernel.pure.__module__.endswith("check")):
         exported = jax.export.export(kernel.compiled, platforms=["cuda", "tpu"])(*args, **kwargs)
     text, uploaded = exported.mlir_module(), 0
-    if name_of(kernel) in (*STEPS, "batch._mapped") and args[1] != "init":
+    if name_of(kernel) in (*STEPS, "run._mapped") and args[2] != "init":
         dynamic = leaves[len(leaves) - len(exported.in_avals) :]
         read = [dynamic[index] for index in exported.module_kept_var_idx]
         uploaded = max((leaf.size for leaf in read if isinstance(leaf, np.ndarray)), default=0)
