@@ -35,6 +35,7 @@ def drop_broken_stderr() -> None:
         sys.stderr.flush()
     except (AttributeError, OSError, ValueError):
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        sys.stderr = sys.stderr or os.fdopen(2, "w", closefd=False)  # libraries assume one
 
 
 def note(text: str, quiet: bool = False) -> None:

@@ -81,7 +81,7 @@ def locate(index: pd.Index, ids: Iterable[Any]) -> np.ndarray:
 def as_index(ids: Iterable[Any]) -> pd.Index:
     """Ids as an Index of int64, of text or of objects; whole floats become integers."""
     if isinstance(ids, np.ndarray | pd.Index | pd.Series):
-        index = pd.Index(ids, tupleize_cols=False)
+        index = pd.Index(ids, dtype=object if ids.dtype == object else None, tupleize_cols=False)
     else:
         index = pd.Index(np.fromiter(ids, object), dtype=object, tupleize_cols=False)
     if isinstance(index.dtype, pd.CategoricalDtype):
