@@ -77,7 +77,10 @@ def do_jobs(mesh, folder):
         for model in (resumed, work.train("sgd", mesh))
     )
     found |= work.results(work.JOBS, mesh)
-    ends = [end for link in psutil.Process().net_connections() for end in (link.laddr, link.raddr)]
+    links = getattr(
+        psutil.Process(), "connections" if psutil.version_info < (6,) else "net_connections"
+    )
+    ends = [end for link in links() for end in (link.laddr, link.raddr)]
     found["addresses"] = sorted({end.ip.removeprefix("::ffff:") for end in ends if end})
     print(json.dumps(found))
 
