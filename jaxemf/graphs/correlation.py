@@ -16,8 +16,7 @@ from jaxemf.linalg.traced import is_traced, namespace, narrow
 
 TRIPLES_PER_STEP = 2**16  # whose arrays stay in cache
 FEWEST_USERS = 3
-# By the bytes of a float: a variance below this share of the values' own size is rounding error.
-_NOISE = {4: 1e-6, 8: 1e-10}
+_NOISE = 1e-10  # a variance below this share of the values' own size is rounding error
 
 
 def smoothed(total: Any, weight: Any, smoothing: Scalar) -> Any:
@@ -69,10 +68,13 @@ def _pearson(entries: sp.csr_array, x: np.ndarray, y: Any, chosen: np.ndarray) -
     """Per row of `entries`, the correlation over its chosen ones; x and y are 0 at the others."""
     xp = namespace(y)
     n, sum_x, sum_y = (blocks.row_sums(entries, terms) for terms in (chosen, x, y))
+    safe_n = np.maximum(n, 1)
+    # A traced y is float32, whose variance would cancel away unless it is centered first.
+    y = chosen * (y - (sum_y / safe_n)[blocks.row_of(entries)])
     xx, yy, xy = (blocks.row_sums(entries, a * b) for a, b in ((x, x), (y, y), (x, y)))
-    size, safe_n = xx + yy, np.maximum(n, 1)
-    xx, yy, xy = xx - sum_x**2 / safe_n, yy - sum_y**2 / safe_n, xy - sum_x * sum_y / safe_n
-    defined = (n >= FEWEST_USERS) & (xp.minimum(xx, yy) > _NOISE[y.dtype.itemsize] * size)
+    size = xx + yy + sum_y**2 / safe_n
+    xx, xy = xx - sum_x**2 / safe_n, xy - sum_x * blocks.row_sums(entries, y) / safe_n
+    defined = (n >= FEWEST_USERS) & (xp.minimum(xx, yy) > _NOISE * size)
     pearson = defined * xy / xp.sqrt(xp.where(defined, xx * yy, 1))
     return xp.where(abs(pearson) > 1e-6, xp.clip(pearson, -1, 1), 0)
 

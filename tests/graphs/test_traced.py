@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from jax import export
 
@@ -160,3 +161,18 @@ def test_a_value_from_a_jax_array_is_a_plain_setting(tmp_path):
     jaxemf.train(losses.emf_user, DATA, rank=3, graphs=chosen).save(tmp_path / "model")
     graph = jaxemf.load(tmp_path / "model").graphs.get("user_neighbors")
     assert_same(graph.dense(), graphs.user_neighbors(DATA, k=5, theta=0.25).dense())
+
+
+def test_a_traced_relevance_survives_preferences_that_barely_vary():
+    # Everyone likes the tag's other item about alike, and rates item 0 in step with that.
+    step = np.arange(5)
+    ratings = np.column_stack([1 + step, 4 + step / 2000, 4 - step - step / 2000])
+    table = pd.DataFrame(ratings).stack().rename_axis(["user", "item"]).reset_index(name="rating")
+    tags = pd.DataFrame({"item": [0, 1], "tag": "noir"})
+    data = jaxemf.Dataset.from_frames(table, tags, feedback="ratings", scale=(-1, 5))
+
+    def relevance(s):
+        return graphs.tag_relevance(data, preference=smoothed(s)).at(0, 0)
+
+    assert jax.jit(relevance)(0.05) == pytest.approx(1, abs=1e-3)
+    assert relevance(0.05) == pytest.approx(1, abs=1e-3)

@@ -74,12 +74,6 @@ def _per_row(arrays: Arrays, for_user: jax.Array, for_item: jax.Array) -> tuple[
     )
 
 
-def _transposed(matrix: Any) -> Any:
-    if isinstance(matrix, Links):
-        return Links(matrix.cols, matrix.rows, matrix.values, matrix.shape[::-1])
-    return matrix.T
-
-
 def _fit(params: Params, arrays: Arrays, hyper: Hyper, weight: float) -> Parts:
     """weight · Σ e²: ∂p_u = −2 weight Σ_i e q_i, and ∂b_u = −2 weight Σ_i e + bias_ridge b_u."""
     p, q = params.users[arrays.users], params.items[arrays.items]
@@ -121,7 +115,7 @@ def _pref_tag(params: Params, arrays: Arrays, hyper: Hyper, own: int, others: in
     """`own` scales a user's sum over their neighbors; `others`, the sums that they appear in."""
     p = params.users
     misfit = _misfit(arrays.graphs["user_tag_similarity"], p, arrays.user_counts)
-    tags = hyper["gamma"] * (own * (misfit @ p) + others * (_transposed(misfit) @ p))
+    tags = hyper["gamma"] * (own * (misfit @ p) + others * (misfit.T @ p))
     pull = _pull(params, arrays, hyper["lam"], "item_neighbors")
     return [*_mf(params, arrays, hyper), *pull, {"users": tags}]
 
@@ -129,7 +123,7 @@ def _pref_tag(params: Params, arrays: Arrays, hyper: Hyper, own: int, others: in
 def _rel_tag(params: Params, arrays: Arrays, hyper: Hyper, own: int, others: int) -> Parts:
     q = params.items
     misfit = _misfit(arrays.graphs["item_tag_similarity"], q, arrays.item_counts)
-    tags = hyper["gamma"] * (own * (misfit @ q) + others * (_transposed(misfit) @ q))
+    tags = hyper["gamma"] * (own * (misfit @ q) + others * (misfit.T @ q))
     pull = _pull(params, arrays, hyper["lam"], "user_neighbors")
     return [*_mf(params, arrays, hyper), *pull, {"items": tags}]
 
@@ -198,7 +192,7 @@ def feature_stage(params: Params, arrays: Arrays, hyper: Hyper) -> Parts:
     """The first stage of amf: ∂Q = 2(QVᵀ − F)V + beta Q and ∂V = 2(QVᵀ − F)ᵀQ + beta V."""
     has, q, v = arrays.graphs["item_features"], params.items, params.extras["features"]
     items = 2 * (q @ (v.T @ v) - has @ v) + hyper["beta"] * q
-    features = 2 * (v @ (q.T @ q) - _transposed(has) @ q) + hyper["beta"] * v
+    features = 2 * (v @ (q.T @ q) - has.T @ q) + hyper["beta"] * v
     return [{"items": items, "extras": {"features": features}}]
 
 
