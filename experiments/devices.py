@@ -60,11 +60,13 @@ def _data(path: str | None, ratings: int) -> tuple[Dataset, Dataset]:
 def _updates_per_second(job: Job, stages: Any, params: Params) -> float:
     """Of SGD's epochs alone, once the ratings are laid out and the programs compiled."""
     solver = stages[0].solver.spread(job.arrays, None)
-    plan, cell = solver.plan(job.arrays), stages[0].cell(RANK)
-    state, _ = jax.block_until_ready(solver.step(plan, solver.init(plan, params, cell), cell, 1.0))
+    plan, settings = solver.plan(job.arrays), stages[0].settings(RANK)
+    state, _ = jax.block_until_ready(
+        solver.step(plan, solver.init(plan, params, settings), settings, 1.0)
+    )
     start = time.perf_counter()
     for epoch in range(EPOCHS):
-        state, _ = jax.block_until_ready(solver.step(plan, state, cell, 1 - epoch / EPOCHS))
+        state, _ = jax.block_until_ready(solver.step(plan, state, settings, 1 - epoch / EPOCHS))
     return EPOCHS * len(job.data) / (time.perf_counter() - start)
 
 

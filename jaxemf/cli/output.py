@@ -57,24 +57,24 @@ def as_table(frame: pd.DataFrame, wrap: int | None = None) -> Iterator[str]:
         indent = " " * 6
         beneath = [
             textwrap.fill(text, wrap, initial_indent=indent, subsequent_indent=indent) + "\n"
-            for text in _cells(frame["explanation"])
+            for text in _fields(frame["explanation"])
         ]
         frame = frame.drop(columns="explanation")
-    columns = [[visible(str(name)), *_cells(frame[name])] for name in frame]
-    for name, cells in zip(frame, columns, strict=True):
+    columns = [[visible(str(name)), *_fields(frame[name])] for name in frame]
+    for name, fields in zip(frame, columns, strict=True):
         numeric = frame[name].dtype.kind in "iuf"
-        if numeric or cells is not columns[-1]:
-            widths = list(map(_width, cells))
+        if numeric or fields is not columns[-1]:
+            widths = list(map(_width, fields))
             gaps = (" " * gap for gap in (max(widths) - np.array(widths)).tolist())
-            cells[:] = [g + c if numeric else c + g for g, c in zip(gaps, cells, strict=True)]
-    for *cells, below in zip(*columns, ["", *beneath], strict=True):
-        yield "  ".join(cells).rstrip() + "\n" + below
+            fields[:] = [g + c if numeric else c + g for g, c in zip(gaps, fields, strict=True)]
+    for *fields, below in zip(*columns, ["", *beneath], strict=True):
+        yield "  ".join(fields).rstrip() + "\n" + below
 
 
 def as_csv(frame: pd.DataFrame) -> Iterator[str]:
     """CSV. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     words = [name for name in frame if frame[name].dtype.kind not in "biuf"]
-    safe = frame.assign(**{name: list(map(_inert, _cells(frame[name], None))) for name in words})
+    safe = frame.assign(**{name: list(map(_inert, _fields(frame[name], None))) for name in words})
     header = [_inert(visible(str(name))) for name in frame]
     yield safe.to_csv(index=False, header=header, lineterminator="\n")
 
@@ -124,7 +124,7 @@ def _values(column: pd.Series) -> list[Any]:
     return column.tolist()
 
 
-def _cells(column: pd.Series, digits: int | None = 4) -> list[str]:
+def _fields(column: pd.Series, digits: int | None = 4) -> list[str]:
     def spell(value: Any) -> str:
         if digits and isinstance(value, float) and column.name not in ("user", "item"):
             small = 0 < abs(value) < 0.001

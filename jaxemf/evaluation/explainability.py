@@ -56,11 +56,11 @@ def measure(
 
     def shares(span: slice) -> np.ndarray:
         rows, listed = users[span], lists[span]
-        cells, seen = Lookup(graph.block(rows)), ratings[rows]
-        in_list = cells.at(np.arange(len(rows))[:, None], np.maximum(listed, 0))
+        entries, seen = Lookup(graph.block(rows)), ratings[rows]
+        in_list = entries.at(np.arange(len(rows))[:, None], np.maximum(listed, 0))
         hits = (above(in_list, levels[..., None]) & (listed >= 0)).sum(2)
-        of_seen = above(cells.at(blocks.row_of(seen), seen.indices), levels)
-        sizes = _count_above(cells, thetas) - [blocks.row_sums(seen, each) for each in of_seen]
+        of_seen = above(entries.at(blocks.row_of(seen), seen.indices), levels)
+        sizes = _count_above(entries, thetas) - [blocks.row_sums(seen, each) for each in of_seen]
         return np.array([hits / np.maximum(of, 1) for of in ((listed >= 0).sum(1), sizes)])
 
     mep, mer = np.concatenate(threads.parallel(shares, graph.spans(users)), axis=2)
@@ -73,12 +73,14 @@ def measure(
     }
 
 
-def _count_above(cells: Lookup, thetas: np.ndarray) -> np.ndarray:
-    """[thetas, rows]: the cells above each theta, in time that follows the stored ones."""
-    if cells.table is not None:  # counting packed bits is several times as fast as summing booleans
-        marks = (np.packbits(above(cells.table, theta), 1) for theta in thetas)
+def _count_above(entries: Lookup, thetas: np.ndarray) -> np.ndarray:
+    """[thetas, rows]: the entries above each theta, in time that follows the stored ones."""
+    if (
+        entries.table is not None
+    ):  # counting packed bits is several times as fast as summing booleans
+        marks = (np.packbits(above(entries.table, theta), 1) for theta in thetas)
         return np.array([np.bitwise_count(bits).sum(1, int) for bits in marks])
-    block = cells.matrix
+    block = entries.matrix
     zeros = block.shape[1] - blocks.lengths(block)
     return np.array(
         [blocks.row_sums(block, above(block.data, t)) + zeros * (t < 0) for t in thetas]

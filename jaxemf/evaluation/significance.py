@@ -129,9 +129,9 @@ class Comparison:
         def escape(text: str) -> str:
             return re.sub(r"([\\`*_\[\]<>|&~$!])", r"\\\1", text)
 
-        cells = self._cells(metrics, baseline, alternative, digits, escape, "**{}**", "±", "†")
-        cells.insert(1, [":--", *["--:"] * (len(cells[0]) - 1)])
-        return "\n".join(f"| {' | '.join(row)} |" for row in cells)
+        fields = self._fields(metrics, baseline, alternative, digits, escape, "**{}**", "±", "†")
+        fields.insert(1, [":--", *["--:"] * (len(fields[0]) - 1)])
+        return "\n".join(f"| {' | '.join(row)} |" for row in fields)
 
     def to_latex(
         self,
@@ -142,14 +142,14 @@ class Comparison:
     ) -> str:
         """The table of `to_markdown` as a `tabular`, for the booktabs package."""
         style = (lambda text: text.translate(_LATEX), r"\textbf{{{}}}", r"$\pm$", r"$^\dagger$")
-        cells = self._cells(metrics, baseline, alternative, digits, *style)
-        head, *body = (" & ".join(row) + r" \\" for row in cells)
-        begin = rf"\begin{{tabular}}{{l{'r' * (len(cells[0]) - 1)}}}"
+        fields = self._fields(metrics, baseline, alternative, digits, *style)
+        head, *body = (" & ".join(row) + r" \\" for row in fields)
+        begin = rf"\begin{{tabular}}{{l{'r' * (len(fields[0]) - 1)}}}"
         lines = begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"
         return "\n".join(lines)
 
     def __repr__(self) -> str:
-        head, *body = self._cells(None, None, "two-sided", 4, str, "{}", "±", "")
+        head, *body = self._fields(None, None, "two-sided", 4, str, "{}", "±", "")
         table = pd.DataFrame(body, columns=head).to_string(index=False)
         return f"{table}\nMeans ± half their {self.confidence * 100:g}% intervals."
 
@@ -186,7 +186,7 @@ class Comparison:
         check_names("metric", names, self.metrics)
         return names
 
-    def _cells(
+    def _fields(
         self,
         metrics: Metrics,
         baseline: Any,
@@ -206,7 +206,7 @@ class Comparison:
             ]
             marked = set(zip(passed["model"], passed["metric"], strict=True))
 
-        def cell(model: Any, name: str) -> str:
+        def field(model: Any, name: str) -> str:
             mean, high = table.at[model, name], table.at[model, f"{name}_high"]
             if np.isnan(mean):
                 return "–"
@@ -216,7 +216,7 @@ class Comparison:
             text += "" if np.isnan(high) else f" {plus_minus} {high - mean:.{digits}f}"
             return text + dagger * ((model, name) in marked)
 
-        rows = [[escape(plain(m)), *(cell(m, name) for name in names)] for m in table.index]
+        rows = [[escape(plain(m)), *(field(m, name) for name in names)] for m in table.index]
         return [["model", *(escape(plain(name)) for name in names)], *rows]
 
 

@@ -23,7 +23,7 @@ from jaxemf.objectives.objective import as_objective
 from jaxemf.serving.scorers.build import factors
 from jaxemf.serving.scorers.scorer import Scorer
 from jaxemf.serving.trained import Trained
-from jaxemf.solvers.contract import Cell, Plan
+from jaxemf.solvers.contract import Plan, Settings
 from jaxemf.solvers.newton import Newton
 from jaxemf.solvers.optimize import Stage
 from jaxemf.solvers.prepare import rated_pairs, rating_scale, targets
@@ -43,9 +43,9 @@ class _Untiled(Newton):
     def plan(self, arrays: Arrays) -> Plan:
         return jax.device_put(Plan(arrays, arrays, None))
 
-    def evaluate(self, plan: Plan, params: Params, cell: Cell) -> tuple[jax.Array, Params]:
-        value, gradient = jax.value_and_grad(self.formula)(params, plan.arrays, cell.hyper)
-        return value, self.trainable(gradient, cell)
+    def evaluate(self, plan: Plan, params: Params, settings: Settings) -> tuple[jax.Array, Params]:
+        value, gradient = jax.value_and_grad(self.formula)(params, plan.arrays, settings.hyper)
+        return value, self.trainable(gradient, settings)
 
 
 def fold_in(

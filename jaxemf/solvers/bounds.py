@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxemf.objectives.arrays import Arrays, Params
-from jaxemf.solvers.contract import Cell, Solver
+from jaxemf.solvers.contract import Settings, Solver
 from jaxemf.solvers.derivatives import divide, per_row, row_sums
 
 
@@ -36,11 +36,13 @@ def _unit(table: jax.Array) -> jax.Array:
     return divide(table, per_row(_norms(table), table))
 
 
-def bound(solver: Solver, arrays: Arrays, params: Params, cell: Cell, probe: Params) -> Bound:
+def bound(
+    solver: Solver, arrays: Arrays, params: Params, settings: Settings, probe: Params
+) -> Bound:
     """The bound around `params`, from one gradient and one Hessian product."""
-    terms = jax.value_and_grad(lambda at: solver.formula.on_tables(at, arrays, cell.hyper))
+    terms = jax.value_and_grad(lambda at: solver.formula.on_tables(at, arrays, settings.hyper))
     (value, gradient), (_, bent) = jax.jvp(terms, (params,), (probe,))
-    gradient, bent = solver.trainable(gradient, cell), solver.trainable(bent, cell)
+    gradient, bent = solver.trainable(gradient, settings), solver.trainable(bent, settings)
     curvature = jax.tree.map(_norms, bent)
     users, items = arrays.user_counts, arrays.item_counts
     counts = Params(users, items, extras=jax.tree.map(jnp.zeros_like, curvature.extras))
@@ -65,7 +67,9 @@ def bound(solver: Solver, arrays: Arrays, params: Params, cell: Cell, probe: Par
     )
 
 
-def first_probe(solver: Solver, arrays: Arrays, params: Params, cell: Cell) -> Params:
+def first_probe(solver: Solver, arrays: Arrays, params: Params, settings: Settings) -> Params:
     """A few steps of the power iteration, so that the first bound holds too."""
-    start = jax.tree.map(_unit, solver.probe(params, cell))
-    return jax.lax.fori_loop(0, 3, lambda _, v: bound(solver, arrays, params, cell, v).probe, start)
+    start = jax.tree.map(_unit, solver.probe(params, settings))
+    return jax.lax.fori_loop(
+        0, 3, lambda _, v: bound(solver, arrays, params, settings, v).probe, start
+    )

@@ -14,7 +14,7 @@ from jaxemf.objectives.arrays import Params
 from jaxemf.objectives.formula import EXACT
 from jaxemf.runtime import kernel
 from jaxemf.solvers import derivatives as d
-from jaxemf.solvers.contract import Cell, Plan, Solver
+from jaxemf.solvers.contract import Plan, Settings, Solver
 
 Names = tuple[str, ...]  # of fields of Params
 Block = dict[str, Any]  # those fields
@@ -52,11 +52,17 @@ def pick(params: Params, names: Names) -> Block:
 
 @kernel(static_argnums=(0, 1, 2))
 def begin(
-    solver: Solver, names: Names, by_row: bool, plan: Plan, params: Params, cell: Cell, slope: Block
+    solver: Solver,
+    names: Names,
+    by_row: bool,
+    plan: Plan,
+    params: Params,
+    settings: Settings,
+    slope: Block,
 ) -> tuple[Preconditioner, Search]:
     """The preconditioner at `params`, and a search that looks down their gradient, `slope`."""
     precondition, residual = (
-        _preconditioner(solver, plan, params, cell, names),
+        _preconditioner(solver, plan, params, settings, names),
         jax.tree.map(jnp.negative, slope),
     )
     step, direction = jax.tree.map(jnp.zeros_like, slope), precondition(residual)
@@ -91,34 +97,36 @@ def _add(base: Block, scale: jax.Array, other: Block) -> Block:
 
 
 def _preconditioner(
-    solver: Solver, plan: Plan, params: Params, cell: Cell, names: Names
+    solver: Solver, plan: Plan, params: Params, settings: Settings, names: Names
 ) -> Preconditioner:
     """Invert each row's likely Hessian: count × (Gram + ridge) + the table terms' diagonal."""
     formula, arrays = solver.formula, plan.arrays
 
     def table_gradient(block: Block) -> Block:
-        return pick(jax.grad(formula.on_tables)(params.replace(**block), arrays, cell.hyper), names)
+        return pick(
+            jax.grad(formula.on_tables)(params.replace(**block), arrays, settings.hyper), names
+        )
 
     def diagonal(probe: jax.Array, curved: jax.Array) -> jax.Array:
         estimate = jnp.abs(d.divide(d.row_sums(probe * curved), d.row_sums(probe * probe)))
         return d.per_row(estimate, probe)
 
-    probe = jax.tree.map(jnp.sign, pick(solver.probe(params, cell), names))
+    probe = jax.tree.map(jnp.sign, pick(solver.probe(params, settings), names))
     curved = jax.jvp(table_gradient, (pick(params, names),), (probe,))[1]
     scale, bases = jax.tree.map(diagonal, probe, curved), {}
     side = int(names[0].startswith("item"))
     factors, bias = BLOCKS[side]
     if plan.sample is not None and "extras" not in names:
         pair = formula.pairs(params, plan.sample)
-        fit, ridge = (part.mean() for part in d.curvature(formula, pair, cell.hyper))
+        fit, ridge = (part.mean() for part in d.curvature(formula, pair, settings.hyper))
         counts = (arrays.user_counts, arrays.item_counts)[side]
         if bias in names:
-            scale[bias] += counts * fit + cell.hyper["bias_ridge"]
+            scale[bias] += counts * fit + settings.hyper["bias_ridge"]
         if factors in names:
             spectrum, basis = _gram(d.partners(formula, params, plan.sample)[side])
             scale[factors] += counts[:, None] * (fit * spectrum + ridge)[None]
             if basis is not None:
-                bases[factors] = basis, basis.T * (jnp.arange(len(basis)) < cell.rank)[None]
+                bases[factors] = basis, basis.T * (jnp.arange(len(basis)) < settings.rank)[None]
     # A row that nothing bends still needs some scale.
     return Preconditioner(jax.tree.map(lambda s: jnp.where(s > 0, s, 1), scale), bases)
 

@@ -17,7 +17,7 @@ from jaxemf.objectives.start import mask_rank, noise
 from jaxemf.solvers.derivatives import sample
 
 
-class Cell(NamedTuple):
+class Settings(NamedTuple):
     """The numbers that one run is given. They are traced, so new values compile nothing."""
 
     hyper: Hyper
@@ -77,11 +77,13 @@ class Solver(abc.ABC):
         """Arrange the data."""
 
     @abc.abstractmethod
-    def init(self, plan: Plan, params: Params, cell: Cell) -> Any:
+    def init(self, plan: Plan, params: Params, settings: Settings) -> Any:
         """The state that starts from `params`."""
 
     @abc.abstractmethod
-    def step(self, plan: Plan, state: Any, cell: Cell, remaining: Any) -> tuple[Any, jax.Array]:
+    def step(
+        self, plan: Plan, state: Any, settings: Settings, remaining: Any
+    ) -> tuple[Any, jax.Array]:
         """One epoch, with this share of the run still to go: the new state and the loss.
 
         The old state may be consumed.
@@ -131,16 +133,16 @@ class Solver(abc.ABC):
         layout, some = runtime.place((layout, some), self.mesh)
         return arrays.replace(layout=layout, **moved), some
 
-    def trainable(self, change: Params, cell: Cell) -> Params:
+    def trainable(self, change: Params, settings: Settings) -> Params:
         """`change`, with zeros for frozen tables and for columns past the rank."""
         frozen = {
             name: jax.tree.map(jax.numpy.zeros_like, getattr(change, name))
             for name in self.formula.frozen
         }
-        return mask_rank(change, cell.rank).replace(**frozen)
+        return mask_rank(change, settings.rank).replace(**frozen)
 
-    def probe(self, params: Params, cell: Cell) -> Params:
+    def probe(self, params: Params, settings: Settings) -> Params:
         """A fixed random direction in which to measure curvature."""
         tables, structure = jax.tree.flatten(params)
         random = [noise(0, 8 + n, t.shape).astype(t.dtype) for n, t in enumerate(tables)]
-        return self.trainable(jax.tree.unflatten(structure, random), cell)
+        return self.trainable(jax.tree.unflatten(structure, random), settings)

@@ -12,7 +12,7 @@ from jaxemf.objectives.arrays import Arrays, Hyper, Params
 from jaxemf.objectives.identity import fingerprint
 from jaxemf.objectives.start import reach
 from jaxemf.runtime import kernel
-from jaxemf.solvers.contract import Cell, Plan, Solver
+from jaxemf.solvers.contract import Plan, Settings, Solver
 from jaxemf.solvers.derivatives import divide
 from jaxemf.solvers.full_batch import FullBatch
 
@@ -48,15 +48,17 @@ class Optax(FullBatch):
 
         return dataclasses.replace(solver, seal=fingerprint(update, params))
 
-    def default_rate(self, plan: Plan, params: Params, cell: Cell) -> Any:
+    def default_rate(self, plan: Plan, params: Params, settings: Settings) -> Any:
         """What scales the updates when no `learning_rate` is given."""
         return 1.0
 
-    def init(self, plan: Plan, params: Params, cell: Cell) -> State:
-        return _init(self, plan, params, cell)
+    def init(self, plan: Plan, params: Params, settings: Settings) -> State:
+        return _init(self, plan, params, settings)
 
-    def step(self, plan: Plan, state: State, cell: Cell, remaining: Any) -> tuple[State, Any]:
-        return _step(self, plan, state, cell, remaining)
+    def step(
+        self, plan: Plan, state: State, settings: Settings, remaining: Any
+    ) -> tuple[State, Any]:
+        return _step(self, plan, state, settings, remaining)
 
     def params(self, plan: Plan, state: State) -> Params:
         return state.params
@@ -75,7 +77,7 @@ class Adam(Optax):
 
         return optax.adam(1.0, eps_root=1e-16)  # the root's derivative must survive zero
 
-    def default_rate(self, plan: Plan, params: Params, cell: Cell) -> Any:
+    def default_rate(self, plan: Plan, params: Params, settings: Settings) -> Any:
         return 0.02 * jnp.sqrt(reach(plan.arrays, params.user_bias is not None))
 
 
@@ -92,39 +94,42 @@ class GradientDescent(Optax):
 
         return optax.sgd(1.0)
 
-    def default_rate(self, plan: Plan, params: Params, cell: Cell) -> Any:
+    def default_rate(self, plan: Plan, params: Params, settings: Settings) -> Any:
         """Half the stability bound at the start, 2 / (the Hessian's largest eigenvalue)."""
         import optax
 
         def iterate(direction: Params, _: None) -> tuple[Params, jax.Array]:
-            bent = jax.jvp(lambda at: self.evaluate(plan, at, cell)[1], (params,), (direction,))[1]
+            bent = jax.jvp(
+                lambda at: self.evaluate(plan, at, settings)[1], (params,), (direction,)
+            )[1]
             size = optax.tree.norm(bent)
             return optax.tree.scale(divide(1, size), bent), size
 
-        return divide(1, jax.lax.scan(iterate, self.probe(params, cell), length=20)[1][-1])
+        return divide(1, jax.lax.scan(iterate, self.probe(params, settings), length=20)[1][-1])
 
 
 @kernel(static_argnums=0)
-def _init(solver: Optax, plan: Plan, params: Params, cell: Cell) -> State:
-    rate = cell.learning_rate
-    rate = solver.default_rate(plan, params, cell) if rate is None else rate
+def _init(solver: Optax, plan: Plan, params: Params, settings: Settings) -> State:
+    rate = settings.learning_rate
+    rate = solver.default_rate(plan, params, settings) if rate is None else rate
     state = State(params, solver.transformation().init(params), rate)
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
 
 
 @kernel(static_argnums=0)
-def _step(solver: Optax, plan: Plan, state: State, cell: Cell, remaining: Any) -> Any:
+def _step(solver: Optax, plan: Plan, state: State, settings: Settings, remaining: Any) -> Any:
     import optax
 
     # A line search differentiates the loss itself, and so gets the gradient that the tiles give.
-    value = jax.custom_vjp(lambda at: solver.evaluate(plan, at, cell)[0])
+    value = jax.custom_vjp(lambda at: solver.evaluate(plan, at, settings)[0])
     value.defvjp(
-        lambda at: solver.evaluate(plan, at, cell), lambda slope, t: (optax.tree.scale(t, slope),)
+        lambda at: solver.evaluate(plan, at, settings),
+        lambda slope, t: (optax.tree.scale(t, slope),),
     )
-    loss, gradient = solver.evaluate(plan, state.params, cell)
+    loss, gradient = solver.evaluate(plan, state.params, settings)
     updates, optimizer = optax.with_extra_args_support(solver.transformation()).update(
         gradient, state.optimizer, state.params, value=loss, grad=gradient, value_fn=value
     )
     rate = state.rate * (remaining if solver.decays else 1)
-    params = optax.tree.add_scale(state.params, rate, solver.trainable(updates, cell))
+    params = optax.tree.add_scale(state.params, rate, solver.trainable(updates, settings))
     return State(params, optimizer, state.rate), loss

@@ -13,7 +13,7 @@ from jaxemf import runtime
 from jaxemf.objectives.arrays import Arrays, Params
 from jaxemf.solvers import derivatives as d
 from jaxemf.solvers import ring
-from jaxemf.solvers.contract import Cell, Plan, Solver
+from jaxemf.solvers.contract import Plan, Settings, Solver
 from jaxemf.solvers.tiles import Stack, Tile, stack
 
 
@@ -34,17 +34,17 @@ class FullBatch(Solver):
             shares = shares.deal(self.threads)
         return Plan(*self.upload(arrays), runtime.place(shares, self.mesh, split=True))
 
-    def evaluate(self, plan: Plan, params: Params, cell: Cell) -> tuple[jax.Array, Params]:
+    def evaluate(self, plan: Plan, params: Params, settings: Settings) -> tuple[jax.Array, Params]:
         """The loss and its gradient. Whatever a caller leaves unused is compiled away."""
         formula, arrays = self.formula, plan.arrays
-        value, gradient = jax.value_and_grad(formula.on_tables)(params, arrays, cell.hyper)
+        value, gradient = jax.value_and_grad(formula.on_tables)(params, arrays, settings.hyper)
         if formula.pair_terms:
             scored, pull = jax.vjp(
                 lambda at: at.replace(users=formula.user_vectors(at.users, arrays.graphs)), params
             )
             # Whatever enters `ring.total` may be copied whole to every device.
             small = arrays.replace(users=None, items=None, ratings=None, graphs={}, cells={})
-            shared = d.sides(scored), small, cell.hyper
+            shared = d.sides(scored), small, settings.hyper
             if self.mesh:
                 pairs, slopes = ring.total(self._over_tiles, self.mesh, plan.tiles, shared)
             else:
@@ -52,7 +52,7 @@ class FullBatch(Solver):
             still = jax.tree.map(jnp.zeros_like, params)
             value += pairs
             gradient = jax.tree.map(jnp.add, gradient, *pull(d.with_sides(still, *slopes)))
-        return value, self.trainable(gradient, cell)
+        return value, self.trainable(gradient, settings)
 
     def _over_tiles(self, tiles: Stack, shared: Any) -> tuple[jax.Array, Any]:
         sides, arrays, hyper = shared

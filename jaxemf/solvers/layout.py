@@ -137,9 +137,9 @@ def _sort(
         runs = columns // np.int32(len(other.rows) // blocks)
         runs += (offset * blocks).take(own_rows.take(ratings))
         shape = len(other.rows), len(own.rows)
-        cells = sp.coo_array((ratings.astype(np.int32), (columns, runs)), shape=shape)
-        cells.has_canonical_format = True  # pairs are distinct, so two counting sorts suffice
-        by_run = cells.tocsr().tocsc()
+        entries = sp.coo_array((ratings.astype(np.int32), (columns, runs)), shape=shape)
+        entries.has_canonical_format = True  # pairs are distinct, so two counting sorts suffice
+        by_run = entries.tocsr().tocsc()
         return by_run.data, np.diff(by_run.indptr)
 
     orders, lengths = zip(*threads.parallel(sort, range(blocks)), strict=True)

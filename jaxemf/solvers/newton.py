@@ -18,7 +18,7 @@ from jaxemf.objectives.arrays import Arrays, Params
 from jaxemf.runtime import kernel
 from jaxemf.solvers import conjugate
 from jaxemf.solvers.conjugate import BLOCKS, Block, Names, pick
-from jaxemf.solvers.contract import Cell, Plan
+from jaxemf.solvers.contract import Plan, Settings
 from jaxemf.solvers.full_batch import FullBatch
 
 _CG_STEPS = 3
@@ -47,28 +47,35 @@ class Newton(FullBatch):
         most = max(1, len(arrays.ratings) // (rows * _RATINGS_PER_ROW))
         return min(len(arrays.layout.starts), 2 ** (most.bit_length() - 1))
 
-    def init(self, plan: Plan, params: Params, cell: Cell) -> State:
+    def init(self, plan: Plan, params: Params, settings: Settings) -> State:
         params = runtime.place(params, self.mesh)
-        return State(params, self.measure(plan, params, cell))
+        return State(params, self.measure(plan, params, settings))
 
-    def step(self, plan: Plan, state: State, cell: Cell, remaining: Any) -> tuple[State, Any]:
-        state = (_sweep if self.threads == 1 else _sweep.pure)(self, plan, state, cell)
+    def step(
+        self, plan: Plan, state: State, settings: Settings, remaining: Any
+    ) -> tuple[State, Any]:
+        state = (_sweep if self.threads == 1 else _sweep.pure)(self, plan, state, settings)
         return state, state.loss
 
     def params(self, plan: Plan, state: State) -> Params:
         return state.params
 
     def measure(
-        self, plan: Plan, params: Params, cell: Cell, names: Names = (), direction: Any = None
+        self,
+        plan: Plan,
+        params: Params,
+        settings: Settings,
+        names: Names = (),
+        direction: Any = None,
     ) -> Any:
         """The loss; or its gradient for the tables `names`; or their Hessian times `direction`."""
         if self.threads == 1:
-            return _measure(self, names, plan, params, cell, direction)
+            return _measure(self, names, plan, params, settings, direction)
 
         def share(terms: Any, tiles: Any) -> Any:
             solver = Newton(dataclasses.replace(self.formula, terms=terms))
             own = plan._replace(tiles=tiles)
-            return jax.block_until_ready(_measure(solver, names, own, params, cell, direction))
+            return jax.block_until_ready(_measure(solver, names, own, params, settings, direction))
 
         terms = [self.formula.table_terms, *[self.formula.pair_terms] * self.threads]
         return _total(threads.parallel(share, terms, [None, *plan.tiles]))
@@ -77,10 +84,15 @@ class Newton(FullBatch):
 # Inlined, or on JAX 0.10 the line search would hold, and so upload, columns that it never reads.
 @kernel(static_argnums=(0, 1), inline=True)
 def _measure(
-    solver: Newton, names: Names, plan: Plan, params: Params, cell: Cell, direction: Block | None
+    solver: Newton,
+    names: Names,
+    plan: Plan,
+    params: Params,
+    settings: Settings,
+    direction: Block | None,
 ) -> Any:
     def at(block: Block) -> Any:
-        loss, gradient = solver.evaluate(plan, params.replace(**block), cell)
+        loss, gradient = solver.evaluate(plan, params.replace(**block), settings)
         return pick(gradient, names) if names else loss
 
     start = pick(params, names)
@@ -93,22 +105,24 @@ def _total(shares: list[Any]) -> Any:
 
 
 @kernel(static_argnums=0)
-def _sweep(solver: Newton, plan: Plan, state: State, cell: Cell) -> State:
+def _sweep(solver: Newton, plan: Plan, state: State, settings: Settings) -> State:
     for block in BLOCKS:
         present = (name for name in block if jax.tree.leaves(getattr(state.params, name)))
         if names := tuple(name for name in present if name not in solver.formula.frozen):
-            step = _newton_step(solver, names, plan, state.params, cell)
-            state = _backtrack(solver, plan, state, cell, step)
+            step = _newton_step(solver, names, plan, state.params, settings)
+            state = _backtrack(solver, plan, state, settings, step)
     return state
 
 
-def _newton_step(solver: Newton, names: Names, plan: Plan, params: Params, cell: Cell) -> Block:
+def _newton_step(
+    solver: Newton, names: Names, plan: Plan, params: Params, settings: Settings
+) -> Block:
     by_row = "extras" not in names and all(t.separable for t in solver.formula.table_terms)
-    gradient = solver.measure(plan, params, cell, names)
-    precondition, search = conjugate.begin(solver, names, by_row, plan, params, cell, gradient)
+    gradient = solver.measure(plan, params, settings, names)
+    precondition, search = conjugate.begin(solver, names, by_row, plan, params, settings, gradient)
 
     def advance(search: conjugate.Search) -> conjugate.Search:
-        curved = solver.measure(plan, params, cell, names, search.direction)
+        curved = solver.measure(plan, params, settings, names, search.direction)
         return conjugate.advance(by_row, precondition, search, curved)
 
     return runtime.repeat(advance, search, _CG_STEPS).step
@@ -119,7 +133,7 @@ def _moved(block: Block, step: Block, length: Any) -> Block:
     return jax.tree.map(lambda x, dx: jnp.where(length > 0, x + length * dx, x), block, step)
 
 
-def _backtrack(solver: Newton, plan: Plan, state: State, cell: Cell, step: Block) -> State:
+def _backtrack(solver: Newton, plan: Plan, state: State, settings: Settings, step: Block) -> State:
     """Go the whole `step`, or half, or a quarter: the first at which the loss is no higher."""
 
     def moved(params: Params, step: Block, length: Any) -> Params:
@@ -127,11 +141,11 @@ def _backtrack(solver: Newton, plan: Plan, state: State, cell: Cell, step: Block
 
     # The search only picks a number, so it need not be differentiable.
     hold = jax.lax.stop_gradient if runtime.tracing() else lambda values: values
-    fixed_plan, fixed, fixed_step, fixed_cell = hold((plan, state, step, cell))
+    fixed_plan, fixed, fixed_step, fixed_settings = hold((plan, state, step, settings))
 
     def halve(search: tuple[Any, Any]) -> tuple[Any, Any]:
         ahead = moved(fixed.params, fixed_step, search[0] / 2)
-        return search[0] / 2, solver.measure(fixed_plan, ahead, fixed_cell)
+        return search[0] / 2, solver.measure(fixed_plan, ahead, fixed_settings)
 
     length, loss = runtime.repeat_while(
         lambda search: ~(search[1] <= fixed.loss) & (search[0] > 2.0**-_HALVINGS),

@@ -12,7 +12,7 @@ from jaxemf.objectives.arrays import Arrays, Hyper, Params
 from jaxemf.objectives.objective import Loss, Objective, as_objective, check_shapes
 from jaxemf.objectives.start import clear_unrated, mask_rank, summarize
 from jaxemf.runtime import kernel
-from jaxemf.solvers.contract import Cell, Solver
+from jaxemf.solvers.contract import Settings, Solver
 from jaxemf.solvers.descent import Adam, GradientDescent, Optax
 from jaxemf.solvers.newton import Newton
 from jaxemf.solvers.sgd import SGD, ConstantSGD
@@ -45,9 +45,9 @@ class Stage(NamedTuple):
         terms = [(term.name, term.weights, term.separable) for term in formula.terms]
         return self.objective.pairs, terms, formula.frozen, self.solver.name, code, *self[2:]
 
-    def cell(self, rank: Any) -> Cell:
+    def settings(self, rank: Any) -> Settings:
         """The numbers that its solver is given."""
-        return Cell(self.hyper, rank, self.learning_rate, 1 / max(self.epochs, 1))
+        return Settings(self.hyper, rank, self.learning_rate, 1 / max(self.epochs, 1))
 
 
 def choose_stages(
@@ -103,16 +103,18 @@ def _run(
     summary: Arrays | None,
     arrays: Arrays,
     params: Params,
-    cell: Cell,
+    settings: Settings,
     remaining: jax.Array,
 ) -> Params:
-    params = mask_rank(params, cell.rank)
+    params = mask_rank(params, settings.rank)
     if summary is not None:
         params = clear_unrated(solver.formula, params, summary)
     plan = solver.plan(arrays)
     # Under jax.grad, keep one state per epoch rather than one per tile.
-    epoch = jax.checkpoint(lambda state, left: solver.step(plan, state, cell, left))
-    return solver.params(plan, jax.lax.scan(epoch, solver.init(plan, params, cell), remaining)[0])
+    epoch = jax.checkpoint(lambda state, left: solver.step(plan, state, settings, left))
+    return solver.params(
+        plan, jax.lax.scan(epoch, solver.init(plan, params, settings), remaining)[0]
+    )
 
 
 def optimize(
@@ -144,8 +146,10 @@ def optimize(
         check_shapes(params, own)
         if stage.solver.formula.pair_terms and own.layout is None:
             raise SettingError(f"these arrays were not prepared for {objective.name}. Do so first.")
-        cell = stage.cell(params.users.shape[1] if rank is None else rank)
-        remaining = 1 - jnp.arange(stage.epochs) * cell.pace
+        settings = stage.settings(params.users.shape[1] if rank is None else rank)
+        remaining = 1 - jnp.arange(stage.epochs) * settings.pace
         summary = summarize(stage.objective, arrays) if index else None
-        params = _run(stage.sealed(params, arrays).solver, summary, own, params, cell, remaining)
+        params = _run(
+            stage.sealed(params, arrays).solver, summary, own, params, settings, remaining
+        )
     return params

@@ -53,9 +53,11 @@ class Run:
         self.cooling: list[float] | None = None
         self._own, solver = self.current.objective.own_arrays(self.arrays), self.current.solver
         self._solver = solver if self.batched else solver.spread(self._own, self.mesh)
-        cells = [stages[stage].cell(k) for stages, k in zip(self.stages, self.ranks, strict=True)]
-        self._cells = self._stacked(cells)
-        self._state = self._call("init", self._stacked(self.tables), self._cells)
+        each = [
+            stages[stage].settings(k) for stages, k in zip(self.stages, self.ranks, strict=True)
+        ]
+        self._settings = self._stacked(each)
+        self._state = self._call("init", self._stacked(self.tables), self._settings)
 
     @property
     def in_last_stage(self) -> bool:
@@ -69,7 +71,7 @@ class Run:
             while self.epoch < end and self.cooling != []:
                 left = self.cooling.pop(0) if self.cooling else 1 - self.epoch / length
                 remaining = self._stacked([left] * len(self.stages))
-                self._state, found = self._call("step", self._state, self._cells, remaining)
+                self._state, found = self._call("step", self._state, self._settings, remaining)
                 self.epoch, losses = self.epoch + 1, np.ravel(np.asarray(found)).tolist()
                 for history, loss in zip(self.histories, losses, strict=True):
                     history.append({"epoch": self.epoch, "stage": name, "loss": loss})

@@ -21,7 +21,7 @@ from jaxemf.objectives.start import reach
 from jaxemf.runtime import kernel
 from jaxemf.solvers import bounds, ring
 from jaxemf.solvers import derivatives as d
-from jaxemf.solvers.contract import Cell, Plan, Solver
+from jaxemf.solvers.contract import Plan, Settings, Solver
 from jaxemf.solvers.derivatives import Side
 from jaxemf.solvers.tiles import Stack, Tile, partner, stack
 
@@ -91,13 +91,18 @@ class SGD(Solver):
         schedule = Schedule(blocks, steps, np.int32(every), tally, arrays.layout.by_item, every > 1)
         return Plan(*self.upload(arrays), (arranged, schedule))
 
-    def init(self, plan: Plan, params: Params, cell: Cell) -> State:
-        return _init(self, plan._replace(tiles=(None, plan.tiles[1])), params, cell)
+    def init(self, plan: Plan, params: Params, settings: Settings) -> State:
+        return _init(self, plan._replace(tiles=(None, plan.tiles[1])), params, settings)
 
-    def step(self, plan: Plan, state: State, cell: Cell, remaining: Any) -> tuple[State, Any]:
+    def step(
+        self, plan: Plan, state: State, settings: Settings, remaining: Any
+    ) -> tuple[State, Any]:
         graphs = plan.arrays.graphs if self.formula.transform else {}
-        decay, (tiles, schedule) = (remaining, cell.pace) if self.decays else (1.0, 0.0), plan.tiles
-        shared = cell.hyper, plan.arrays.mean, graphs, decay, schedule
+        decay, (tiles, schedule) = (
+            (remaining, settings.pace) if self.decays else (1.0, 0.0),
+            plan.tiles,
+        )
+        shared = settings.hyper, plan.arrays.mean, graphs, decay, schedule
         if self.mesh:
             rows, loss = _around_ring(self, state.groups[0], tiles, shared)
             state = state._replace(groups=(rows,))
@@ -115,7 +120,7 @@ class SGD(Solver):
             state = state._replace(groups=tuple(zip(owners, others, strict=True)))
             loss = sum(part for turn in losses for part in turn) if groups[1:] else losses[0][0]
         if self.formula.table_terms:
-            return _rebound(self, plan.arrays, state, cell, loss)
+            return _rebound(self, plan.arrays, state, settings, loss)
         return state, loss
 
     def params(self, plan: Plan, state: State) -> Params:
@@ -144,15 +149,15 @@ class ConstantSGD(SGD):
     decays: ClassVar[bool] = False
 
 
-def _step_sizes(solver: SGD, plan: Plan, params: Params, cell: Cell) -> Sequence[Side]:
+def _step_sizes(solver: SGD, plan: Plan, params: Params, settings: Settings) -> Sequence[Side]:
     """Each row's step. The default is a share of the one that would fit a rating at once."""
     arrays, biased, some = plan.arrays, params.user_bias is not None, plan.sample
     norm, schedule = reach(arrays, biased), plan.tiles[1]
     for vectors in (*d.partners(solver.formula, params, some), params.users, params.items):
         norm = jnp.maximum(norm, (vectors**2).sum(1).max())
-    rate = cell.learning_rate
+    rate = settings.learning_rate
     if rate is None:
-        bend = d.curvature(solver.formula, solver.formula.pairs(params, some), cell.hyper)
+        bend = d.curvature(solver.formula, solver.formula.pairs(params, some), settings.hyper)
         sharpest = (bend.fit * norm + bend.ridge).max()
         rate = _STRIDE / jnp.where(sharpest > 0, sharpest, 1)
 
@@ -167,7 +172,9 @@ def _step_sizes(solver: SGD, plan: Plan, params: Params, cell: Cell) -> Sequence
             bias_step = step * norm / (3 * jnp.sqrt(1 + counts / 15))
             if factors == "items":  # else an item with one good rating would top every list
                 step *= counts / (counts + _RARE)
-        shrinking = cell.hyper["bias_ridge"] * _MOST_AT_ONCE / jnp.maximum(counts, _MOST_AT_ONCE)
+        shrinking = (
+            settings.hyper["bias_ridge"] * _MOST_AT_ONCE / jnp.maximum(counts, _MOST_AT_ONCE)
+        )
         bias_step /= 1 + bias_step * shrinking
         frozen = solver.formula.frozen
         return Side(step * (factors not in frozen), bias_step * (bias not in frozen))
@@ -184,16 +191,16 @@ def _arrange(solver: SGD, layout: Any, per_side: Sequence[Any]) -> tuple[Any, An
 
 
 @kernel(static_argnums=0)
-def _init(solver: SGD, plan: Plan, params: Params, cell: Cell) -> State:
+def _init(solver: SGD, plan: Plan, params: Params, settings: Settings) -> State:
     arrays = plan.arrays
     counts = arrays.user_counts, arrays.item_counts
-    rows = list(map(Rows, d.sides(params), _step_sizes(solver, plan, params, cell), counts))
+    rows = list(map(Rows, d.sides(params), _step_sizes(solver, plan, params, settings), counts))
     shell = Params(params.users[:0], params.items[:0], extras=params.extras)
     state = State((_arrange(solver, arrays.layout, rows),), shell, None)
     if not solver.formula.table_terms:
         return solver.unpack(state)
-    probe = bounds.first_probe(solver, arrays, params, cell)
-    return _bound(solver, arrays, state._replace(probe=probe), params, cell)[0]
+    probe = bounds.first_probe(solver, arrays, params, settings)
+    return _bound(solver, arrays, state._replace(probe=probe), params, settings)[0]
 
 
 @kernel(static_argnums=0)
@@ -206,9 +213,9 @@ def _params(solver: SGD, layout: Any, state: State) -> Params:
     return ring.replicate(params, solver.mesh)
 
 
-def _bound(solver: SGD, arrays: Arrays, state: State, params: Params, cell: Cell) -> Any:
+def _bound(solver: SGD, arrays: Arrays, state: State, params: Params, settings: Settings) -> Any:
     """Bound the table terms around `params`; `state` has one group."""
-    bound = bounds.bound(solver, arrays, params, cell, state.probe)
+    bound = bounds.bound(solver, arrays, params, settings, state.probe)
     fields = bound.params, bound.pull, bound.stiffness
     moved = _arrange(solver, arrays.layout, list(zip(*map(d.sides, fields), strict=True)))
     rows = tuple(
@@ -220,9 +227,9 @@ def _bound(solver: SGD, arrays: Arrays, state: State, params: Params, cell: Cell
 
 
 @kernel(static_argnums=0)
-def _rebound(solver: SGD, arrays: Arrays, state: State, cell: Cell, loss: Any) -> Any:
+def _rebound(solver: SGD, arrays: Arrays, state: State, settings: Settings, loss: Any) -> Any:
     params = _params(solver, arrays.layout, state)
-    state, value = _bound(solver, arrays, solver.pack(state), params, cell)
+    state, value = _bound(solver, arrays, solver.pack(state), params, settings)
     return state, loss + value
 
 

@@ -1,4 +1,4 @@
-"""The exact minimum of a squared error over all cells of a matrix, with a ridge."""
+"""The exact minimum of a squared error over all entries of a matrix, with a ridge."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from jaxemf.linalg.svd import Spectrum, spectrum
 from jaxemf.objectives.arrays import Arrays, Params
 from jaxemf.objectives.formula import EXACT
 from jaxemf.runtime import kernel
-from jaxemf.solvers.contract import Cell, Plan, Solver
+from jaxemf.solvers.contract import Plan, Settings, Solver
 from jaxemf.solvers.derivatives import sample, slopes
 from jaxemf.threads import one_blas_thread
 
@@ -38,7 +38,7 @@ class Spectral(Solver):
             raise _unsuitable()
         return Plan(arrays.replace(layout=None), sample(arrays, self.formula.pair_graphs), None)
 
-    def init(self, plan: Plan, params: Params, cell: Cell) -> Params:
+    def init(self, plan: Plan, params: Params, settings: Settings) -> Params:
         if isinstance(params.users, jax.core.Tracer):
             raise SettingError(
                 "the spectral solver works only under train. For sweep and optimize, "
@@ -46,19 +46,21 @@ class Spectral(Solver):
             )
         return params
 
-    def step(self, plan: Plan, state: Params, cell: Cell, remaining: Any) -> tuple[Params, Any]:
-        cells, ridge, constant, fits = jax.device_get(_measure(self, plan, state, cell))
+    def step(
+        self, plan: Plan, state: Params, settings: Settings, remaining: Any
+    ) -> tuple[Params, Any]:
+        entries, ridge, constant, fits = jax.device_get(_measure(self, plan, state, settings))
         if not fits or state.user_bias is not None or state.extras:
             raise _unsuitable()
         arrays, shape = plan.arrays, (len(state.users), len(state.items))
-        matrix = sp.csr_array((cells, (arrays.users, arrays.items)), shape)
+        matrix = sp.csr_array((entries, (arrays.users, arrays.items)), shape)
         guess = None if remaining == 1 else (state.users, state.items)  # a start has one direction
         with one_blas_thread():
-            found = spectrum(matrix, cell.rank, PASSES, guess=guess)
+            found = spectrum(matrix, settings.rank, PASSES, guess=guess)
             params, least = shrink(matrix, found, float(ridge))
-        spare = (0, 0), (0, cell.rank - params.users.shape[1])
+        spare = (0, 0), (0, settings.rank - params.users.shape[1])
         params = jax.tree.map(lambda table: np.pad(table, spare), params)
-        return params, least + constant - np.square(cells, dtype=float).sum()
+        return params, least + constant - np.square(entries, dtype=float).sum()
 
     def params(self, plan: Plan, state: Params) -> Params:
         return state
@@ -72,9 +74,9 @@ def _unsuitable() -> SettingError:
 
 
 @kernel(static_argnums=0)
-def _measure(solver: Spectral, plan: Plan, params: Params, cell: Cell) -> Any:
+def _measure(solver: Spectral, plan: Plan, params: Params, settings: Settings) -> Any:
     """X at the rated pairs, the ridge, the loss at zero, and whether that is all the loss."""
-    formula, arrays, hyper = solver.formula, plan.arrays, cell.hyper
+    formula, arrays, hyper = solver.formula, plan.arrays, settings.hyper
     zero = jax.tree.map(jnp.zeros_like, params)
     origin = formula.on_tables(zero, arrays, hyper)
     ridge = (
@@ -83,7 +85,7 @@ def _measure(solver: Spectral, plan: Plan, params: Params, cell: Cell) -> Any:
     thin = zero.replace(users=zero.users[:, :1], items=zero.items[:, :1])
     values, slope = slopes(formula, formula.pairs(thin, arrays), hyper)
 
-    probe = jax.tree.map(lambda table: 0.01 * table, solver.probe(params, cell))
+    probe = jax.tree.map(lambda table: 0.01 * table, solver.probe(params, settings))
     users, items = (jnp.matmul(t.T, t, precision=EXACT) for t in (probe.users, probe.items))
     tables = origin + (users * items).sum() + ridge * (jnp.trace(users) + jnp.trace(items))
     fits = jnp.allclose(formula.on_tables(probe, arrays, hyper), tables, rtol=1e-5)
@@ -104,7 +106,7 @@ def shrink(matrix: sp.csr_array, spectrum: Spectrum, ridge: float) -> tuple[Para
     rank = max(int(np.count_nonzero(spectrum.values > ridge)), 1)
     kept = np.maximum(spectrum.values[:rank] - np.float32(ridge), 0)
     items = spectrum.right[:, :rank] * np.sqrt(kept)
-    # Solved from the items, so that each user's row is exactly linear in their own cells.
+    # Solved from the items, so that each user's row is exactly linear in their own entries.
     users = chain(matrix, items) / (kept + np.float32(ridge))
     least = np.square(matrix.data, dtype=float).sum() - np.square(kept, dtype=float).sum()
     return Params(users, items), float(least)

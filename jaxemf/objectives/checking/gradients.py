@@ -134,7 +134,7 @@ def _ridges(params: Params, hyper: Hyper) -> Parts:
 
 def _smoothed(params: Params, arrays: Arrays, hyper: Hyper, weight: Any, graph: str) -> Parts:
     """Global ridges, and weight · LQ. A link that runs one way counts half in each direction."""
-    q, both_ways = params.items, (arrays.graphs[graph], _transposed(arrays.graphs[graph]))
+    q, both_ways = params.items, (arrays.graphs[graph], arrays.graphs[graph].T)
     spread = sum(links.sum(1)[:, None] * q - links @ q for links in both_ways) / 2
     return [*_fit(params, arrays, hyper, 0.5), *_ridges(params, hyper), {"items": weight * spread}]
 
