@@ -60,7 +60,7 @@ def _data(path: str | None, ratings: int) -> tuple[Dataset, Dataset]:
 def _updates_per_second(job: Job, stages: Any, params: Params) -> float:
     """Of SGD's epochs alone, once the ratings are laid out and the programs compiled."""
     solver = stages[0].solver.spread(job.arrays, None)
-    plan, settings = solver.plan(job.arrays), stages[0].settings(RANK)
+    plan, settings = solver.plan(job.arrays), stages[0].settings(RANK)._replace(key=job.arrays.key)
     state, _ = jax.block_until_ready(
         solver.step(plan, solver.init(plan, params, settings), settings, 1.0)
     )
@@ -79,7 +79,7 @@ def measure(path: str | None, ratings: int, cells: int) -> Run:
     random = np.random.default_rng(0)
     params = Params(*(0.1 * random.standard_normal((n, RANK), np.float32) for n in train.shape))
     job = Job(losses.mf, train, graphs.GraphSet(train), True, False, [])
-    stages = choose_stages(losses.mf, False, None, None, EPOCHS, None)
+    stages = choose_stages(losses.mf, None, None, None, EPOCHS, None)
     fixed = job.model(params, stages)
 
     def rmse() -> float:

@@ -9,13 +9,19 @@ from jaxemf.serving.model import Model
 from jaxemf.serving.saving import storage
 
 
-def load(path: str | os.PathLike[str], loss: Any = None) -> Model:
+def load(
+    path: str | os.PathLike[str], loss: Any = None, *, predict: Any = None, init: Any = None
+) -> Model:
     """Read a model that `Model.save` wrote. Nothing in the file is run as code.
 
     Args:
         loss: the loss that the model was trained with, if it was your own. Only
             `recommend_for` needs it.
+        predict: the one that it was trained with, unless `loss` carries it. It is checked against
+            predictions in the file.
+        init: likewise, if the parameters were of a class of your own.
     """
-    if loss is not None and not callable(loss):
-        raise SettingError(f"loss must be the function that trained the model, not {loss!r}.")
-    return Model(*storage.read(path, loss))
+    for name, code in {"loss": loss, "predict": predict}.items():
+        if code is not None and not callable(code):
+            raise SettingError(f"{name} must be the function that trained the model, not {code!r}.")
+    return Model(*storage.read(path, loss, predict, init))

@@ -16,7 +16,8 @@ from jaxemf.objectives import terms
 from jaxemf.objectives.arrays import Arrays, Hyper, Params
 from jaxemf.objectives.formula import EXACT, Pair
 from jaxemf.objectives.losses import publish
-from jaxemf.objectives.start import noise, reach
+from jaxemf.objectives.sampling import noise
+from jaxemf.objectives.start import reach
 from jaxemf.serving.scorers.scorer import Scorer
 
 # These shape the scores once the factors are trained: see `neighborhood` and `corrected`.
@@ -52,7 +53,9 @@ def prior(params: Params, arrays: Arrays, hyper: Hyper) -> jax.Array:
 
 
 @terms.table(
-    defaults=_PRIORS, graphs={"user_profiles": user_profiles, "item_profiles": item_profiles}
+    defaults=_PRIORS,
+    graphs={"user_profiles": user_profiles, "item_profiles": item_profiles},
+    fold_in=False,
 )
 def expected(params: Params, arrays: Arrays, hyper: Hyper) -> jax.Array:
     """Center `prior` on a ridge regression from the profiles.

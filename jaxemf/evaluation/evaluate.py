@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -39,6 +40,7 @@ class Scores(dict[str, float]):
         n, candidates, gain, scale, graph, theta: as given to `evaluate`.
         liked: the lowest rating that was relevant; None if every test pair was.
         by_user: how each metric varies with the users, for a `Comparison`.
+        obstacles: for each metric that could not be measured, why not.
     """
 
     n: int
@@ -49,6 +51,10 @@ class Scores(dict[str, float]):
     theta: float
     liked: float | None
     by_user: dict[str, np.ndarray]
+    obstacles: Mapping[str, str] = MappingProxyType({})
+
+    def __missing__(self, name: str) -> float:
+        raise KeyError(self.obstacles.get(name, name))
 
     def __repr__(self) -> str:
         relevant = "all" if self.liked is None else f"{self.liked:g} or more"
@@ -121,7 +127,7 @@ def evaluate(
     relevant = (
         np.ones(len(rows.users), bool) if rows.ratings is None else rows.ratings >= data.liked
     )
-    wanted = _wanted(model, rows, relevant, metrics)
+    wanted = _wanted(metrics, obstacles := _obstacles(model, rows, relevant))
     ranked, explained = wanted & RANKING.keys(), wanted & {*EXPLAINABILITY}
     # For each metric: users, and a value for each whose mean is the metric.
     found: dict[str, Any] = _errors(model, rows, scale) if wanted & {*RATING} else {}
@@ -160,6 +166,7 @@ def evaluate(
         found["coverage"] = everyone[:1], np.array([covered])
 
     scores = Scores({name: float(found[name][1].mean()) for name in METRICS if name in wanted})
+    scores.obstacles = obstacles
     scores.by_user = {name: by_user(*found[name]) for name in scores}
     if ranked or metrics is None:
         tested = int(np.count_nonzero(np.diff(rows.positions.indptr)))
@@ -194,11 +201,11 @@ def on_one_yardstick(graphs: GraphSet, keywords: Mapping[str, Any]) -> Callable[
     return judge
 
 
-def _wanted(model: Model, rows: HeldOut, relevant: np.ndarray, metrics: Any) -> set[str]:
-    """The metrics to compute. One that was asked for and has no value is an error."""
+def _obstacles(model: Model, rows: HeldOut, relevant: np.ndarray) -> dict[str, str]:
+    """Why each metric that has no value has none."""
     obstacles: dict[str, str] = {}
-    if model.rater is None or model.data.feedback == "counts":
-        obstacles |= dict.fromkeys(RATING, "this model predicts no ratings. Try 'ndcg'")
+    if why := model.why_no_ratings:
+        obstacles |= dict.fromkeys(RATING, f"this model predicts no ratings, since {why}")
     elif rows.ratings is None:
         obstacles |= dict.fromkeys(RATING, "the test rows have no ratings. Add a rating column")
     if not relevant.any():
@@ -206,13 +213,18 @@ def _wanted(model: Model, rows: HeldOut, relevant: np.ndarray, metrics: Any) -> 
         obstacles |= dict.fromkeys(
             RANKING, f"no test rating is {model.data.liked:g} or more. {remedy}"
         )
+    return {name: f"{name!r} cannot be measured: {why}." for name, why in obstacles.items()}
+
+
+def _wanted(metrics: Any, obstacles: dict[str, str]) -> set[str]:
+    """The metrics to compute. One that was asked for and has no value is an error."""
     if metrics is None:
         return {*METRICS} - obstacles.keys()
     names = [metrics] if isinstance(metrics, str) else list(metrics)
     check_names("metric", names, METRICS)
     for name in names:
         if name in obstacles:
-            raise DataError(f"{name!r} cannot be measured: {obstacles[name]}.")
+            raise DataError(obstacles[name])
     return {*names}
 
 

@@ -51,3 +51,11 @@ def estimate(values: np.ndarray, test_fraction: float, parts: np.ndarray | None)
         return by_splits
     freedom = variance**2 / (of_users**2 / (groups - 1) + of_runs**2 / max(runs - 1, 1))
     return Estimate(values.mean(), np.sqrt(variance), freedom, runs)
+
+
+def margin(parts: np.ndarray) -> float:
+    """Half the 95% interval of one run's metric over the choice of users, from its `by_user`."""
+    from scipy.special import stdtrit
+
+    found = estimate(np.zeros(1), 0.0, parts[None])
+    return float(found.error * stdtrit(found.freedom, 0.975))

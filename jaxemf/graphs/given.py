@@ -1,5 +1,6 @@
 """What callers give: a plain matrix as a graph, and new people's ratings as its rows."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -16,6 +17,22 @@ from jaxemf.linalg.links import Links
 from jaxemf.linalg.traced import is_traced
 
 G = TypeVar("G", bound=Graph)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Built:
+    """Stands for a builder, where a term was given a finished graph or matrix."""
+
+    graph: Any
+
+    def __call__(self, data: Dataset) -> Any:
+        return self.graph
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Built) and other.graph is self.graph
+
+    def __hash__(self) -> int:
+        return id(self.graph)
 
 
 def personal(data: Dataset, equation: Callable[[sp.csr_array, np.ndarray | None], G]) -> G:

@@ -18,7 +18,7 @@ from jaxemf.data.dataset import Dataset
 from jaxemf.errors import SettingError
 from jaxemf.linalg import blocks, traced
 from jaxemf.linalg.blocks import Block
-from jaxemf.linalg.links import Links
+from jaxemf.linalg.links import FULL, Links
 from jaxemf.linalg.lookup import Lookup, by_row, pair_dots
 from jaxemf.linalg.product import Factor, matmul
 from jaxemf.linalg.shapes import Positions, Values
@@ -127,9 +127,13 @@ class Graph:
                 limits.require_memory(needed, f"{self} as a sparse matrix", _SMALLER)
         return sp.vstack(parts, format="csr")
 
-    def operand(self) -> Links | jax.Array:
-        """What a table term gets: `Links` for a sparse graph, a dense JAX array otherwise."""
-        if self.is_sparse:
+    def operand(self, either: bool = False) -> Links | jax.Array:
+        """What a table term gets: `Links` for a sparse graph, a dense JAX array otherwise.
+
+        If `either` will do, a sparse graph that is fairly full is dense too, which is faster.
+        """
+        is_full = either and not self.is_traced and FULL * _typical_row(self) > self.shape[1]
+        if self.is_sparse and not is_full:
             return self._links() if self.is_traced else Links.of(sparse_for_training(self))
         self._require_dense(self.shape[0], copies=2)
         return jnp.asarray(self.dense(), float)
@@ -240,12 +244,16 @@ def sparse_for_training(graph: Graph) -> sp.csr_array:
         what = f"Training on about {entries:,.0f} entries of {graph}"
         limits.require_memory(_TRAINING_BYTES * entries, what, _SMALLER)
 
-    # A typical row mostly settles it before the graph is built.
-    some = np.linspace(0, graph.shape[0] - 1, blocks.FEW_ROWS).astype(int)
-    require(np.median(np.count_nonzero(graph.rows(some), axis=1)) * graph.shape[0])
+    require(_typical_row(graph) * graph.shape[0])  # mostly settles it before the graph is built
     entries = graph.sparse()
     require(entries.nnz)
     return entries
+
+
+def _typical_row(graph: Graph) -> float:
+    """How many entries a row has that are not 0."""
+    some = np.linspace(0, graph.shape[0] - 1, blocks.FEW_ROWS).astype(int)
+    return np.median(np.count_nonzero(graph.rows(some), axis=1))
 
 
 class Matrix(Graph):

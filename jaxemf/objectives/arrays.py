@@ -8,6 +8,9 @@ from typing import Any
 
 import jax
 
+from jaxemf.errors import DataError
+from jaxemf.objectives.sampling import Unrated
+
 Hyper = Mapping[str, Any]
 _STATIC = {"static": True}
 
@@ -36,6 +39,11 @@ class Params:
         return dataclasses.replace(self, **changes)
 
 
+def is_biased(params: Any) -> bool:
+    """Whether these are `Params` with biases. A pytree of the user's own never is."""
+    return isinstance(params, Params) and params.user_bias is not None
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Arrays:
@@ -50,6 +58,9 @@ class Arrays:
         cells: the `Arrays` of each stage that fits a graph's cells instead of the ratings.
         layout: the order in which solvers visit the ratings.
         biases: whether `jaxemf.initialize` starts biases too.
+        key: for `jax.random`. Every step of training gets a new one; `prepare` gives a fixed one.
+        whole: the matrix of each graph that is also read once per rating.
+        unrated: what `sampled_items` draws from, if the loss has a triple term.
     """
 
     users: Any
@@ -64,7 +75,19 @@ class Arrays:
     cells: dict[str, Arrays] = dataclasses.field(default_factory=dict)
     layout: Any = None
     biases: bool = dataclasses.field(default=False, metadata=_STATIC)
+    key: Any = None
+    whole: dict[str, Any] = dataclasses.field(default_factory=dict)
+    unrated: Any = None
+
+    @property
+    def sampled_items(self) -> jax.Array:
+        """For each rating, the unrated item that a triple term sets against it under `key`."""
+        if not isinstance(self.unrated, Unrated):
+            raise DataError("these arrays were not prepared for a loss with a triple term.")
+        return self.unrated.draw(self.key, self.users, self.items)
 
     def replace(self, **changes: Any) -> Arrays:
         """A copy with these fields changed."""
+        if changes.get("key") is not None and changes["key"].shape == ():  # a typed key
+            changes["key"] = jax.random.key_data(changes["key"])
         return dataclasses.replace(self, **changes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -55,16 +55,37 @@ class Pair:
         return self.user_norm_squared + self.item_norm_squared - 2 * self.dot
 
 
-@dataclasses.dataclass(frozen=True)
-class Term:
-    """One summand of a loss: `function(pair, hyper)` or `function(params, arrays, hyper)`.
+class Triple(NamedTuple):
+    """What a triple term may read: a user, an item that they chose, and one that they did not.
 
     Attributes:
-        per_pair: whether it is a pair term, summed over the ratings.
+        chosen: the `Pair` of a rating.
+        sampled: that of the same user and an item drawn evenly from those that only others rated.
+            Its rating is 0.
+    """
+
+    chosen: Pair
+    sampled: Pair
+
+    @property
+    def margin(self) -> jax.Array:
+        """How much higher the chosen item is predicted than the sampled one."""
+        return self.chosen.prediction - self.sampled.prediction
+
+
+@dataclasses.dataclass(frozen=True)
+class Term:
+    """One summand of a loss: a function of a `Pair`, of a `Triple`, or of whole tables.
+
+    Attributes:
+        per_pair: whether it is summed over the ratings, as pair and triple terms are.
         weights: the hyperparameters that it reads.
         graphs: the name and default builder of each graph that it reads.
         separable: whether, with the other tables fixed, each row's best value is independent of
             the rest of its table.
+        sampled: whether it is a triple term.
+        fold_in: whether it helps to place new people.
+        scored: whether its users' rows are the vectors that meet the items; see `transform`.
     """
 
     name: str
@@ -73,6 +94,9 @@ class Term:
     weights: tuple[str, ...] = ()
     graphs: tuple[tuple[str, Callable[..., Any]], ...] = ()
     separable: bool = False
+    sampled: bool = False
+    fold_in: bool = True
+    scored: bool = False
 
 
 def _bias_ridge(pair: Pair, hyper: Hyper) -> jax.Array:
@@ -114,6 +138,20 @@ class Formula:
         return sorted({name for term in self.pair_terms for name, _ in term.graphs})
 
     @property
+    def has_triples(self) -> bool:
+        return any(term.sampled for term in self.terms)
+
+    @property
+    def triple_graphs(self) -> list[str]:
+        """The graphs that are read at sampled items too."""
+        return sorted({name for term in self.terms if term.sampled for name, _ in term.graphs})
+
+    @property
+    def is_random(self) -> bool:
+        """Whether its value depends on `arrays.key`. Of a user's code, only the seal can tell."""
+        return self.has_triples or bool(self.seal and self.seal.reads_key)
+
+    @property
     def fits_ratings(self) -> bool:
         """False for a stage that fits side data alone, with a table that ratings need frozen."""
         return bool(self.pair_terms) or not self.frozen
@@ -129,22 +167,51 @@ class Formula:
         return users if self.transform is None else self.transform(users, graphs)
 
     def at_pairs(self, pair: Pair, hyper: Hyper) -> jax.Array:
-        """The sum of the pair terms, for each pair."""
-        values = (term.function(pair, hyper) for term in self.pair_terms)
-        return sum(values, jnp.zeros_like(pair.dot))
+        """The sum of the pair and triple terms, for each pair. A sampled pair gets 0."""
+        if not self.has_triples:
+            values = (term.function(pair, hyper) for term in self.pair_terms)
+            return sum(values, jnp.zeros_like(pair.dot))
+        triple = _halves(pair)
+        nothing = jnp.zeros_like(triple.chosen.dot)
+        values = (
+            t.function(triple if t.sampled else triple.chosen, hyper) for t in self.pair_terms
+        )
+        return jnp.concatenate([sum(values, nothing), nothing], -1)
 
-    def on_tables(self, params: Params, arrays: Arrays, hyper: Hyper) -> jax.Array:
+    def on_tables(self, params: Any, arrays: Arrays, hyper: Hyper) -> jax.Array:
         """The sum of the table terms."""
-        values = (term.function(params, arrays, hyper) for term in self.table_terms)
-        return sum(values, jnp.zeros((), params.users.dtype))
 
-    def pairs(self, params: Params, arrays: Arrays, ratings: Any = slice(None)) -> Pair:
-        """Every rated pair, or those at the positions `ratings`."""
-        users, items = arrays.users[ratings], arrays.items[ratings]
+        def value(term: Term) -> jax.Array:
+            whole = {name: arrays.whole[name] for name, _ in term.graphs if name in arrays.whole}
+            tables = params
+            if term.scored:
+                tables = params.replace(users=self.user_vectors(params.users, arrays.graphs))
+            return term.function(tables, arrays.replace(graphs=arrays.graphs | whole), hyper)
+
+        return sum(map(value, self.table_terms), jnp.zeros((), jax.tree.leaves(params)[0].dtype))
+
+    def with_sampled(
+        self, arrays: Arrays, users: jax.Array, items: jax.Array, graphs: dict[str, Any]
+    ) -> tuple[jax.Array, dict[str, Any]]:
+        """Rated `items` and their graph values, followed on the last axis by the sampled ones'."""
+        drawn = arrays.unrated.draw(arrays.key, users, items)
+        both = {
+            name: jnp.concatenate([graphs[name], arrays.whole[name][users, drawn]], -1)
+            for name in self.triple_graphs
+        }
+        return jnp.concatenate([items, drawn], -1), graphs | both
+
+    def pairs(self, params: Params, arrays: Arrays) -> Pair:
+        """Every rated pair and, for triple terms, then every sampled one."""
+        users, items = arrays.users, arrays.items
+        graphs = {name: arrays.graphs[name] for name in self.pair_graphs}
+        if self.has_triples:
+            items, graphs = self.with_sampled(arrays, users, items, graphs)
+            users = jnp.tile(users, 2)
         p, q = self.user_vectors(params.users, arrays.graphs)[users], params.items[items]
         biased = params.user_bias is not None
         return Pair(
-            rating=arrays.ratings[ratings],
+            rating=arrays.ratings,
             dot=jnp.einsum("nk,nk->n", p, q, precision=EXACT),
             user_norm_squared=(p * p).sum(1),
             item_norm_squared=(q * q).sum(1),
@@ -153,11 +220,24 @@ class Formula:
             item_bias=params.item_bias[items] if biased else 0.0,
             user_count=arrays.user_counts[users],
             item_count=arrays.item_counts[items],
-            graphs={name: arrays.graphs[name][ratings] for name in self.pair_graphs},
+            graphs=graphs,
         )
 
-    def __call__(self, params: Params, arrays: Arrays, hyper: Hyper) -> jax.Array:
+    def __call__(self, params: Any, arrays: Arrays, hyper: Hyper) -> jax.Array:
         total = self.on_tables(params, arrays, hyper)
         if self.pair_terms:
             total += self.at_pairs(self.pairs(params, arrays), hyper).sum()
         return total
+
+
+def _halves(pair: Pair) -> Triple:
+    """Cut what `with_sampled` joined. The user's own values, and the rating, may stand once."""
+
+    def is_joined(values: Any) -> bool:
+        return jnp.shape(values)[-1:] == pair.dot.shape[-1:]
+
+    def half(pair: Pair, which: int) -> Pair:
+        return jax.tree.map(lambda v: jnp.split(v, 2, -1)[which] if is_joined(v) else v, pair)
+
+    graphs = {name: values for name, values in pair.graphs.items() if is_joined(values)}
+    return Triple(half(pair, 0), half(dataclasses.replace(pair, rating=0.0, graphs=graphs), 1))

@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 from jaxemf.errors import SettingError
-from jaxemf.objectives.arrays import Arrays, Hyper, Params
+from jaxemf.objectives.arrays import Arrays, Hyper
 from jaxemf.objectives.formula import Formula
 
 
@@ -32,6 +32,15 @@ def fingerprint(function: Callable[..., Any], *arguments: Any) -> str:
     if any(isinstance(constant, jax.core.Tracer) for constant in constants):
         return secrets.token_hex()  # it closes over a traced value, and so is like no other
     return digest((traced.lower().as_text(), constants))
+
+
+def reads(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The arguments, with whether `function` reads it in place of each array."""
+    program = jax.make_jaxpr(lambda *given: function(*given))(*shapes(arguments)).jaxpr
+    used = {id(value) for step in program.eqns for value in step.invars}
+    return jax.tree.unflatten(
+        jax.tree.structure(arguments), [id(v) in used for v in program.invars]
+    )
 
 
 def digest(values: Any) -> str:
@@ -53,15 +62,21 @@ def shapes(tree: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Seal:
-    """The fingerprint of a loss's value and gradient, and the shapes that it was taken at."""
+    """The fingerprint of a loss's value and gradient, and the shapes that it was taken at.
+
+    Attributes:
+        reads_key: whether the loss draws random numbers.
+    """
 
     digest: str
     shapes: Any = dataclasses.field(compare=False, repr=False)
+    reads_key: bool = False
 
     @classmethod
-    def of(cls, formula: Formula, params: Params, arrays: Arrays, hyper: Hyper) -> Seal:
+    def of(cls, formula: Formula, params: Any, arrays: Arrays, hyper: Hyper) -> Seal:
         at = shapes((params, arrays.replace(layout=None), dict(hyper)))
-        return cls(fingerprint(jax.value_and_grad(formula), *at), at)
+        found = fingerprint(jax.value_and_grad(formula), *at)
+        return cls(found, at, bool(reads(formula, *at)[1].key))
 
     def require_unbroken(self, formula: Formula, name: str) -> None:
         """Refuse a loss that has changed since it was sealed."""
@@ -72,7 +87,7 @@ class Seal:
             )
 
 
-def sealed(formula: Formula, params: Params, arrays: Arrays, hyper: Hyper) -> Formula:
+def sealed(formula: Formula, params: Any, arrays: Arrays, hyper: Hyper) -> Formula:
     """`formula`, so marked that it shares compiled programs only while it computes the same."""
     if is_shipped(formula.transform, *(term.function for term in formula.terms)):
         return formula

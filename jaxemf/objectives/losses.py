@@ -1,4 +1,4 @@
-"""The objectives of the three papers, each a pure `loss_fn(params, arrays, hyper)`.
+"""The objectives of the papers, each a pure `loss_fn(params, arrays, hyper)`.
 
 P is users × K and Q is items × K, Ω the rated pairs, e = r − p_u·q_i, and n_u and n_i count
 ratings. Hyperparameters keep each paper's symbols: `beta` is the ridge in Seton et al. (2023) and
@@ -19,11 +19,11 @@ from jaxemf.objectives import terms
 from jaxemf.objectives.arrays import Arrays, Params
 from jaxemf.objectives.formula import EXACT
 from jaxemf.objectives.objective import Objective
-from jaxemf.objectives.start import noise
+from jaxemf.objectives.sampling import noise
 
 __all__ = [
-    "BUILTIN", "amf", "asemf", "emf", "emf_item", "emf_user", "etimf", "mf", "named", "pref_tag",
-    "rel_tag", "ta_emf", "tag_transfer", "tagicofi",
+    "BUILTIN", "amf", "asemf", "bpr", "ebpr", "emf", "emf_item", "emf_user", "etimf", "mf", "named",
+    "pref_tag", "rel_tag", "ta_emf", "tag_transfer", "tagicofi",
 ]  # fmt: skip
 BUILTIN: dict[str, Objective] = {}
 
@@ -145,4 +145,17 @@ tag_transfer = publish(
     ),
     """½ Σ_Ω (r − p_uᵀ C q_i)² + (lam1/2)‖P‖² + (lam2/2)‖Q‖², with C[t, z] = P(z given t) fixed
     and K the number of tags. A reconstruction of the ETIMF paper's TMT baseline.""",
+)
+
+bpr = publish(
+    "bpr",
+    terms.preference + terms.triple_ridge("beta", 0.01),
+    """Σ [−log σ(p_u·q_i − p_u·q_j) + (beta/2)(‖p_u‖² + ‖q_i‖² + ‖q_j‖²)], over each rated item i
+    and a sampled unrated one, j (Rendle et al. 2009). It predicts no ratings.""",
+)
+ebpr = publish(
+    "ebpr",
+    terms.explainable_preference("item_neighbors") + terms.triple_ridge("beta", 0.003),
+    """bpr with each log σ weighted by W_ui (1 − W_uj), W = item_neighbors (Damak, Khenissi and
+    Nasraoui 2021).""",
 )

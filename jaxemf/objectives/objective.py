@@ -12,12 +12,13 @@ import jax
 import jax.numpy as jnp
 
 from jaxemf.errors import DataError, SettingError, check_names
-from jaxemf.objectives.arrays import Arrays, Hyper, Params
+from jaxemf.objectives.arrays import Arrays, Hyper, Params, is_biased
 from jaxemf.objectives.formula import Formula, Term
-from jaxemf.objectives.identity import Seal
+from jaxemf.objectives.identity import Seal, is_shipped
 
 DEFAULT_BIAS_RIDGE = 10.0
-Loss = Callable[[Params, Arrays, Hyper], jax.Array]
+Loss = Callable[[Any, Arrays, Hyper], jax.Array]
+Predict = Callable[[Any, Arrays, jax.Array, jax.Array], jax.Array]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -27,7 +28,7 @@ class Objective:
     Attributes:
         name: for messages and saved models. An earlier stage's hyperparameters and epochs are
             set as "name.beta" and "name.epochs".
-        terms: the summands, made with `terms.pair` and `terms.table`.
+        terms: the summands, made with `terms.pair`, `terms.triple` and `terms.table`.
         defaults: a value for each hyperparameter.
         solver, epochs: used unless `train` is told otherwise.
         rank: K, if the data fix it: a function of the `Arrays`.
@@ -41,6 +42,7 @@ class Objective:
         scorer: makes the `Scorer` that serves a model, from the one of its bare factors:
             `(factors, params, hyper, graphs) -> scorer`. The data are `graphs.data`.
         earlier: the stages that run before this one.
+        predict, init: used unless `train` is given others.
     """
 
     name: str
@@ -57,6 +59,8 @@ class Objective:
     predicts_ratings: bool = True
     scorer: Callable[..., Any] | None = None
     earlier: tuple[Objective, ...] = ()
+    predict: Predict | None = None
+    init: Any = None
     plain: bool = False  # wraps a plain function, whose hyperparameters are unknown
     doc: str | None = None
     seal: Seal | None = None  # on a model's loss: what the user's code computed in training
@@ -65,6 +69,10 @@ class Objective:
         check_names("table to freeze", self.frozen, (f.name for f in dataclasses.fields(Params)))
         if self.rank is not None and not callable(self.rank):
             raise SettingError(f"rank={self.rank!r} is a setting of train, not of an objective.")
+        if self.predict is not None and not callable(self.predict):
+            raise SettingError(
+                f"predict is a function of (params, arrays, users, items), not {self.predict!r}."
+            )
         names = [stage.name for stage in self.earlier]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise SettingError(
@@ -74,10 +82,10 @@ class Objective:
         object.__setattr__(self, "defaults", types.MappingProxyType(dict(self.defaults)))
         object.__setattr__(self, "__doc__", self.doc)
 
-    def __call__(self, params: Params, arrays: Arrays, hyper: Hyper | None = None) -> jax.Array:
+    def __call__(self, params: Any, arrays: Arrays, hyper: Hyper | None = None) -> jax.Array:
         params, arrays = jax.tree.map(jnp.asarray, (params, self.own_arrays(arrays)))
-        check_shapes(params, arrays)
-        formula = self.formula.with_biases(params.user_bias is not None)
+        self.require_suited(params, arrays)
+        formula = self.formula.with_biases(is_biased(params))
         return formula(params, arrays, self.resolve(hyper)[-1])
 
     def __repr__(self) -> str:
@@ -125,6 +133,8 @@ class Objective:
             start=self.start or other.start,
             transform=self.transform or other.transform,
             scorer=self.scorer or other.scorer,
+            predict=self.predict or other.predict,
+            init=other.init if self.init is None else self.init,
             plain=self.plain or other.plain,
             solver="newton" if (self.solver, other.solver) == ("sgd", "newton") else self.solver,
             predicts_ratings=self.predicts_ratings and other.predicts_ratings,
@@ -148,7 +158,8 @@ class Objective:
     def then(self, later: Loss) -> Objective:
         """Train this objective first, and `later` from where it ends."""
         later = as_objective(later)
-        return dataclasses.replace(later, earlier=self.stages + later.earlier)
+        init = later.init if self.init is None else self.init
+        return dataclasses.replace(later, earlier=self.stages + later.earlier, init=init)
 
     @property
     def stages(self) -> tuple[Objective, ...]:
@@ -198,7 +209,22 @@ class Objective:
                 f"{self.name} reads the graph {min(missing)!r}, which these arrays lack. Prepare "
                 f"them for this loss, or pass graphs={{{min(missing)!r}: {{}}}}."
             )
-        return own.replace(cells={})
+        if own.unrated is None and self.formula.has_triples:
+            raise DataError(f"these arrays were not prepared for {self.name}. Do so first.")
+        return own.replace(cells={}, key=arrays.key)
+
+    def require_suited(self, params: Any, arrays: Arrays) -> None:
+        """Refuse parameters that this loss cannot read."""
+        if isinstance(params, Params):
+            return check_shapes(params, arrays)
+        for stage in self.stages:
+            ours = [t.name for t in stage.terms if t.per_pair or is_shipped(t.function)]
+            if needs := ours + ["frozen"] * bool(stage.frozen):
+                raise SettingError(
+                    f"{needs[0]} in {stage.name} needs Params, such as model.params, not a "
+                    f"{type(params).__name__}. Params(users, items, extras={{...}}) holds further "
+                    "arrays; any other pytree needs a plain function."
+                )
 
 
 def _unpickled(fields: bytes) -> Objective:
@@ -221,8 +247,10 @@ def check_shapes(params: Params, arrays: Arrays) -> None:
             )
 
 
-def as_objective(loss: Loss) -> Objective:
+def as_objective(loss: Loss, predict: Predict | None = None) -> Objective:
     """An objective as it is; a plain function as one table term, trained through optax."""
+    if predict is not None:
+        return dataclasses.replace(as_objective(loss), predict=predict)
     if isinstance(loss, Objective):
         return loss
     if not callable(loss):

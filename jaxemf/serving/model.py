@@ -25,7 +25,6 @@ from jaxemf.serving.trained import Trained
 if TYPE_CHECKING:
     from jax.sharding import Mesh
 
-    from jaxemf.objectives.arrays import Params
     from jaxemf.serving.explain import Explanation
 
 Explain = bool | Literal["structured"]
@@ -67,7 +66,7 @@ class Model:
         return Model, self._parts
 
     @property
-    def params(self) -> Params:
+    def params(self) -> Any:
         """The ranker's parameters."""
         return self.ranker.params
 
@@ -85,6 +84,21 @@ class Model:
     def solver(self) -> str:
         """The name of the solver that trained the ranker."""
         return self.ranker.settings["solver"]
+
+    @property
+    def why_no_ratings(self) -> str | None:
+        """Why `predict` and RMSE are refused, and what to do; None if they are not."""
+        ranker = self.ranker
+        if self.data.feedback == "counts":
+            return "this model learned from clicks or counts. Use recommend, or train on ratings"
+        if self.rater:
+            return None
+        if ranker.settings.get("builtin", True):
+            return f"{ranker.loss_name} only orders the items. Use recommend, and measure 'ndcg'"
+        return (
+            f"the scores of {ranker.loss_name} are not what it fits to the ratings. If it predicts "
+            "them, say how with predict=. If it only orders items, use recommend and 'ndcg'"
+        )
 
     def predict(
         self, users: Any, items: Any, unknown: Literal["raise", "fallback"] = "raise"
@@ -174,9 +188,9 @@ class Model:
         own = locate(self.data.users, people)
 
         def factors() -> Scorer:
-            from jaxemf.serving.fold_in import fold_in
+            from jaxemf.serving.fold_in.solve import fold_in
 
-            return fold_in(self.ranker, self.data, self.graphs, histories, own)
+            return fold_in(self.ranker, self.graphs, histories, own)
 
         scorer = self.ranker.scorer.for_histories(histories, self.graphs, factors)
         group = People(scorer, self.graphs, histories, self._users, own)
@@ -217,10 +231,7 @@ class Model:
     def predict_rows(self, user_rows: np.ndarray, item_rows: np.ndarray) -> np.ndarray:
         """`predict` over rows of the vocabularies, where -1 is an unknown id."""
         if self.rater is None:
-            raise DataError(
-                "there is no rating to predict: this model learned from clicks or counts. Use "
-                "recommend, or train on ratings."
-            )
+            raise DataError(f"there is no rating to predict: {self.why_no_ratings}.")
         scorer, users, items = self.rater.scorer, np.asarray(user_rows), np.asarray(item_rows)
         known = (users >= 0) & (items >= 0) & scorer.known_users[users] & scorer.known_items[items]
         if known.all():

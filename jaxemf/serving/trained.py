@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import pandas as pd
 
-    from jaxemf.objectives.arrays import Params
     from jaxemf.serving.scorers.scorer import Scorer
 
 
@@ -27,7 +26,7 @@ class Trained:
     """
 
     scorer: Scorer
-    params: Params
+    params: Any
     loss: Any
     loss_name: str
     hyper: dict[str, Any]
@@ -35,5 +34,5 @@ class Trained:
     history: pd.DataFrame
 
     def __repr__(self) -> str:
-        shown = {name: self.settings[name] for name in ("rank", "solver") if name in self.settings}
+        shown = {name: value for name in ("rank", "solver") if (value := self.settings.get(name))}
         return f"{self.loss_name}({', '.join(f'{k}={v}' for k, v in shown.items())})"

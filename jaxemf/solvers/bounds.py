@@ -40,6 +40,7 @@ def bound(
     solver: Solver, arrays: Arrays, params: Params, settings: Settings, probe: Params
 ) -> Bound:
     """The bound around `params`, from one gradient and one Hessian product."""
+    arrays = arrays.replace(key=settings.key)
     terms = jax.value_and_grad(lambda at: solver.formula.on_tables(at, arrays, settings.hyper))
     (value, gradient), (_, bent) = jax.jvp(terms, (params,), (probe,))
     gradient, bent = solver.trainable(gradient, settings), solver.trainable(bent, settings)

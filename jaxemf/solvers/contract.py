@@ -13,7 +13,8 @@ from jaxemf import runtime
 from jaxemf.objectives.arrays import Arrays, Hyper, Params
 from jaxemf.objectives.formula import Formula
 from jaxemf.objectives.identity import sealed
-from jaxemf.objectives.start import mask_rank, noise
+from jaxemf.objectives.sampling import noise
+from jaxemf.objectives.start import mask_rank
 from jaxemf.solvers.derivatives import sample
 
 
@@ -24,6 +25,7 @@ class Settings(NamedTuple):
     rank: Any  # columns from here on stay zero
     learning_rate: Any = None  # None: derived from the loss
     pace: Any = 0.0  # the share of the run that one epoch is
+    key: Any = None  # of this epoch, for `arrays.key`
 
 
 class Plan(NamedTuple):
@@ -61,6 +63,8 @@ class Solver(abc.ABC):
 
     def spread(self, arrays: Arrays, mesh: Mesh | None) -> Solver:
         """This solver, set to use a mesh, or else the cores of a CPU."""
+        if self.formula.has_triples:  # a sampled item may lie in any worker's share
+            return self
         threads = self.threads_for(arrays) if mesh is None and runtime.profile().threaded else 1
         return dataclasses.replace(self, mesh=mesh, threads=threads)
 
@@ -115,6 +119,7 @@ class Solver(abc.ABC):
         fields += [] if tiled else ["users", "items", "ratings"]
         per_rating = [name for name, g in arrays.graphs.items() if getattr(g, "ndim", 2) == 1]
         kept = per_rating if tiled else formula.pair_graphs
+        fields += ["whole", "unrated"]
         moved, graphs = runtime.place(
             (
                 {name: getattr(arrays, name) for name in fields},
@@ -128,13 +133,15 @@ class Solver(abc.ABC):
         if formula.pair_terms:
             some = sample(arrays, formula.pair_graphs)
             read = {name: some.graphs[name] for name in (*graphs, *formula.pair_graphs)}
-            counts = {name: moved[name] for name in ("user_counts", "item_counts")}
-            some = some.replace(graphs=read, cells={}, **counts)
+            shared = ("user_counts", "item_counts", "whole", "unrated")
+            some = some.replace(graphs=read, cells={}, **{name: moved[name] for name in shared})
         layout, some = runtime.place((layout, some), self.mesh)
         return arrays.replace(layout=layout, **moved), some
 
-    def trainable(self, change: Params, settings: Settings) -> Params:
+    def trainable(self, change: Any, settings: Settings) -> Any:
         """`change`, with zeros for frozen tables and for columns past the rank."""
+        if not isinstance(change, Params):
+            return change
         frozen = {
             name: jax.tree.map(jax.numpy.zeros_like, getattr(change, name))
             for name in self.formula.frozen

@@ -147,10 +147,12 @@ def sample(arrays: Arrays, graphs: list[str]) -> Arrays:
 
 def curvature(formula: Formula, pair: Pair, hyper: Hyper) -> Curvature:
     """How sharply the pair terms bend at each of these pairs."""
+    # The chosen items move alone: with the sampled ones, no margin would change.
+    rated = jnp.arange(len(pair.dot)) < len(pair.rating)
     slope, bend = jax.jvp(
         lambda dot: slopes(formula, dataclasses.replace(pair, dot=dot), hyper)[1],
         (pair.dot,),
-        (jnp.ones_like(pair.dot),),
+        (rated.astype(pair.dot.dtype),),
     )
     ridge = 2 * jnp.maximum(slope["user_norm_squared"], slope["item_norm_squared"])
     return Curvature(jnp.abs(bend["dot"]), jnp.maximum(ridge, 0))

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxemf.objectives.arrays import Arrays, Hyper, Params
+from jaxemf.objectives.arrays import Arrays, Hyper, Params, is_biased
 from jaxemf.objectives.identity import fingerprint
 from jaxemf.objectives.start import reach
 from jaxemf.runtime import kernel
@@ -78,7 +78,7 @@ class Adam(Optax):
         return optax.adam(1.0, eps_root=1e-16)  # the root's derivative must survive zero
 
     def default_rate(self, plan: Plan, params: Params, settings: Settings) -> Any:
-        return 0.02 * jnp.sqrt(reach(plan.arrays, params.user_bias is not None))
+        return 0.02 * jnp.sqrt(reach(plan.arrays, is_biased(params)))
 
 
 @dataclasses.dataclass(frozen=True)

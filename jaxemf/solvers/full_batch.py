@@ -36,7 +36,7 @@ class FullBatch(Solver):
 
     def evaluate(self, plan: Plan, params: Params, settings: Settings) -> tuple[jax.Array, Params]:
         """The loss and its gradient. Whatever a caller leaves unused is compiled away."""
-        formula, arrays = self.formula, plan.arrays
+        formula, arrays = self.formula, plan.arrays.replace(key=settings.key)
         value, gradient = jax.value_and_grad(formula.on_tables)(params, arrays, settings.hyper)
         if formula.pair_terms:
             scored, pull = jax.vjp(
@@ -44,9 +44,13 @@ class FullBatch(Solver):
             )
             # Whatever enters `ring.total` may be copied whole to every device.
             small = arrays.replace(users=None, items=None, ratings=None, graphs={}, cells={})
+            small = small.replace(whole={})
             shared = d.sides(scored), small, settings.hyper
             if self.mesh:
                 pairs, slopes = ring.total(self._over_tiles, self.mesh, plan.tiles, shared)
+            elif formula.has_triples:
+                tiles = plan.tiles.with_sampled(formula, arrays, dealt=False)
+                pairs, slopes = self._over_tiles(tiles, shared)
             else:
                 pairs, slopes = self._over_tiles(plan.tiles, shared)
             still = jax.tree.map(jnp.zeros_like, params)

@@ -85,15 +85,19 @@ def _cost(counts: np.ndarray, blocks: int, width: int) -> float:
     return chunks * (width + _CHUNK_COST)
 
 
-def lay_out(arrays: Arrays, devices: int = 1) -> Layout:
-    """Plan the tiles of host `arrays`, in time and memory that follow the number of ratings."""
+def lay_out(arrays: Arrays, devices: int = 1, by_user: bool = False) -> Layout:
+    """Plan the tiles of host `arrays`, in time and memory that follow the number of ratings.
+
+    `by_user` makes the users the owners, as triple terms need; otherwise the cheaper side is.
+    """
     if len(arrays.ratings) > MAX_PAIRS:
         raise LimitError(
             f"{len(arrays.ratings):,} pairs are above the limit of {MAX_PAIRS:,}. Train on fewer."
         )
     blocks = block_count(len(arrays.ratings), devices)
     counts, rows = (arrays.user_counts, arrays.item_counts), (arrays.users, arrays.items)
-    _, by_item, width = min((_cost(counts[s], blocks, w), s, w) for s in (0, 1) for w in _WIDTHS)
+    sides = (0,) if by_user else (0, 1)
+    _, by_item, width = min((_cost(counts[s], blocks, w), s, w) for s in sides for w in _WIDTHS)
     dealt = [_deal(side, blocks) for side in counts]
     own, other = by_item, 1 - by_item
     order, bounds = _sort(dealt[own], rows[own], dealt[other], rows[other], blocks)

@@ -54,6 +54,8 @@ class Newton(FullBatch):
     def step(
         self, plan: Plan, state: State, settings: Settings, remaining: Any
     ) -> tuple[State, Any]:
+        if self.formula.is_random:  # steps are judged against the loss of this epoch's sample
+            state = self.init(plan, state.params, settings)
         state = (_sweep if self.threads == 1 else _sweep.pure)(self, plan, state, settings)
         return state, state.loss
 

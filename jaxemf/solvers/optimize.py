@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxemf.errors import SettingError, check_count, check_names
-from jaxemf.objectives.arrays import Arrays, Hyper, Params
-from jaxemf.objectives.objective import Loss, Objective, as_objective, check_shapes
-from jaxemf.objectives.start import clear_unrated, mask_rank, summarize
+from jaxemf.objectives.arrays import Arrays, Hyper, Params, is_biased
+from jaxemf.objectives.objective import Loss, Objective, as_objective
+from jaxemf.objectives.sampling import step_key
+from jaxemf.objectives.start import clear_unrated, is_function, mask_rank, rank_of, summarize
 from jaxemf.runtime import kernel
 from jaxemf.solvers.contract import Settings, Solver
 from jaxemf.solvers.descent import Adam, GradientDescent, Optax
@@ -32,7 +33,7 @@ class Stage(NamedTuple):
     hyper: dict[str, Any]
     learning_rate: Any
 
-    def sealed(self, params: Params, arrays: Arrays) -> Stage:
+    def sealed(self, params: Any, arrays: Arrays) -> Stage:
         """This stage, bound to what the user's code computes now. It reads only shapes."""
         own = self.objective.own_arrays(arrays)
         return self._replace(solver=self.solver.sealed(params, own, self.hyper))
@@ -52,13 +53,16 @@ class Stage(NamedTuple):
 
 def choose_stages(
     objective: Objective,
-    biased: bool,
+    params: Any,
     hyper: Hyper | None,
     solver: Any,
     epochs: int | None,
     learning_rate: Any,
 ) -> list[Stage]:
-    """Fill in the defaults. `epochs` is the last stage's; "name.epochs" in `hyper` an earlier's."""
+    """Fill in the defaults for parameters of this kind; None stands for `Params` without biases.
+
+    `epochs` is the last stage's, and "name.epochs" in `hyper` an earlier one's.
+    """
     hyper = dict(hyper or {})
     lengths = [hyper.pop(f"{stage.name}.epochs", None) for stage in objective.earlier] + [epochs]
     stages: list[Stage] = []
@@ -67,7 +71,7 @@ def choose_stages(
     ):
         last = len(stages) == len(objective.earlier)
         yours = last or bool(stage.formula.pair_terms)  # a fit of side data keeps its own solver
-        chosen = _solver(stage, biased, solver if yours else None)
+        chosen = _solver(stage, params, solver if yours else None)
         if length is None:
             length = chosen.epochs if stage.epochs is None else stage.epochs
         name = "epochs" if last else f"{stage.name}.epochs"
@@ -81,12 +85,21 @@ def choose_stages(
     return stages
 
 
-def _solver(stage: Objective, biased: bool, solver: Any) -> Solver:
-    formula = stage.formula.with_biases(biased)
+def _solver(stage: Objective, params: Any, solver: Any) -> Solver:
+    formula = stage.formula.with_biases(is_biased(params))
     if hasattr(solver, "init") and hasattr(solver, "update"):
         return Optax(formula, optimizer=solver)
     check_names("solver", [solver or stage.solver], SOLVERS)
     kind = SOLVERS[solver or stage.solver]
+    params = stage.init if params is None else params
+    is_own = not (isinstance(params, Params | None) or is_function(params))
+    if is_own and not issubclass(kind, Optax):
+        if solver:
+            raise SettingError(
+                f"solver {solver!r} takes Params, not a {type(params).__name__}. Pass "
+                "solver='adam', or an optax optimizer such as optax.lbfgs()."
+            )
+        kind = Adam
     if issubclass(kind, SGD) and not formula.pair_terms:
         if solver:
             raise SettingError(
@@ -104,22 +117,26 @@ def _run(
     arrays: Arrays,
     params: Params,
     settings: Settings,
-    remaining: jax.Array,
+    epochs: jax.Array,
 ) -> Params:
     params = mask_rank(params, settings.rank)
     if summary is not None:
         params = clear_unrated(solver.formula, params, summary)
     plan = solver.plan(arrays)
-    # Under jax.grad, keep one state per epoch rather than one per tile.
-    epoch = jax.checkpoint(lambda state, left: solver.step(plan, state, settings, left))
-    return solver.params(
-        plan, jax.lax.scan(epoch, solver.init(plan, params, settings), remaining)[0]
-    )
+    settings = settings._replace(key=arrays.key)
+
+    @jax.checkpoint  # under jax.grad, keep one state per epoch rather than one per tile
+    def epoch(state: Any, done: jax.Array) -> Any:
+        keyed = settings._replace(key=arrays.key + step_key(0, done + 1))
+        return solver.step(plan, state, keyed, 1 - done * settings.pace)
+
+    start = solver.init(plan, params, settings)
+    return solver.params(plan, jax.lax.scan(epoch, start, epochs)[0])
 
 
 def optimize(
     loss: Loss,
-    params: Params,
+    params: Any,
     arrays: Arrays,
     hyper: Hyper | None = None,
     *,
@@ -127,29 +144,26 @@ def optimize(
     solver: Any = None,
     learning_rate: Any = None,
     rank: Any = None,
-) -> Params:
+) -> Any:
     """Minimize `loss` from `params`, through all its stages. Pure: jit, vmap or differentiate it.
 
     `params`, `hyper`, `learning_rate` and `rank` may be traced. Nothing is checked for
     divergence, and the run cannot be interrupted; `train` adds both.
 
     Args:
-        arrays: from `prepare`.
+        arrays: from `prepare`. Each step's random key comes from `arrays.key`.
         epochs, solver, learning_rate: as for `train`.
         rank: use only this many columns of the tables, and keep the others at zero.
     """
     objective = as_objective(loss)
-    biased = params.user_bias is not None
-    stages = choose_stages(objective, biased, hyper, solver, epochs, learning_rate)
+    stages = choose_stages(objective, params, hyper, solver, epochs, learning_rate)
     for index, stage in enumerate(stages):
         own = stage.objective.own_arrays(arrays)
-        check_shapes(params, own)
+        stage.objective.require_suited(params, own)
         if stage.solver.formula.pair_terms and own.layout is None:
             raise SettingError(f"these arrays were not prepared for {objective.name}. Do so first.")
-        settings = stage.settings(params.users.shape[1] if rank is None else rank)
-        remaining = 1 - jnp.arange(stage.epochs) * settings.pace
+        settings = stage.settings(rank_of(params) if rank is None else rank)
         summary = summarize(stage.objective, arrays) if index else None
-        params = _run(
-            stage.sealed(params, arrays).solver, summary, own, params, settings, remaining
-        )
+        sealed = stage.sealed(params, arrays).solver
+        params = _run(sealed, summary, own, params, settings, jnp.arange(stage.epochs))
     return params

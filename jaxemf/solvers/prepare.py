@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ from jaxemf.graphs import BUILDERS, Graph, GraphSet
 from jaxemf.graphs.graph import sparse_for_training
 from jaxemf.objectives.arrays import Arrays
 from jaxemf.objectives.objective import Loss, Objective, as_objective
+from jaxemf.objectives.sampling import Unrated, step_key
 from jaxemf.solvers.layout import lay_out
 
 _BIPARTITE = ("users", "items")
@@ -84,6 +85,7 @@ def rated_pairs(users: Any, items: Any, ratings: Any, counts: tuple[Any, Any]) -
         mean=ratings.mean(dtype=float).astype(ratings.dtype),
         lowest=ratings.min(),
         highest=ratings.max(),
+        key=step_key(0, 0),
     )
 
 
@@ -104,34 +106,53 @@ def host_arrays(
     counts = data.user_counts, data.item_counts
     ratings = targets(data.ratings, data, normalize)
     parts: dict[Any, Arrays] = {None: rated_pairs(data.user_rows, data.item_rows, ratings, counts)}
+    in_pairs = {name for stage in objective.stages for name in stage.formula.pair_graphs}
     for stage in objective.stages:
         if stage.pairs and stage.pairs not in parts:
             parts[stage.pairs] = _cells(graphs.get(stage.pairs, stage.builders.get(stage.pairs)))
         arrays = parts[stage.pairs].replace(biases=biases)
-        per_pair = stage.formula.pair_graphs
-        whole = {name for term in stage.formula.table_terms for name, _ in term.graphs}
-        whole |= stage.graphs.keys() - {stage.pairs}
-        if both := whole.intersection(per_pair):
-            raise SettingError(
-                f"a pair term reads the graph {min(both)!r} per rating and a table term reads it "
-                "whole. Give it another name in one of them."
-            )
-        # Sorted, since the processes of a mesh must build the graphs in one order.
-        for name in sorted({*per_pair, *whole, *(extra if stage.plain else ())}):
-            graph = graphs.get(name, stage.builders.get(name), mesh)
-            if name in per_pair and graph.shape != data.shape:
-                raise SettingError(
-                    f"a pair term reads users × items graphs, and {name!r} is {graph}. Read it in "
-                    "a table term instead."
-                )
-            if name in per_pair or (name not in whole and graph.axes == _BIPARTITE):
+        for name, graph, at_ratings, entire in graph_forms(stage, graphs, extra, mesh):
+            if at_ratings:
                 arrays.graphs[name] = graph.at(arrays.users, arrays.items).astype(ratings.dtype)
-            else:
-                arrays.graphs[name] = graph.operand()
+            if entire:
+                operand = graph.operand(_takes_either(objective, name))
+                (arrays.whole if name in in_pairs else arrays.graphs)[name] = operand
         if arrays.layout is None and stage.formula.pair_terms:
-            arrays = arrays.replace(layout=lay_out(arrays, devices))
+            samples = any(s.formula.has_triples for s in objective.stages if s.pairs == stage.pairs)
+            arrays = arrays.replace(layout=lay_out(arrays, devices, by_user=samples))
+        if stage.formula.has_triples:
+            rated = arrays.users, arrays.items, len(arrays.user_counts), arrays.item_counts > 0
+            arrays = arrays.replace(unrated=Unrated.of(*rated))
         parts[stage.pairs] = arrays
     return parts.pop(None).replace(cells=parts, biases=biases)
+
+
+def graph_forms(
+    stage: Objective, graphs: GraphSet, extra: list[str], mesh: Any = None
+) -> Iterator[tuple[str, Graph, bool, bool]]:
+    """Each graph that a stage reads: its name, itself, whether at the ratings, whether whole."""
+    formula = stage.formula
+    whole = {name for term in formula.table_terms for name, _ in term.graphs}
+    whole |= {*formula.triple_graphs, *(stage.graphs.keys() - {stage.pairs})}
+    # Sorted, since the processes of a mesh must build the graphs in one order.
+    for name in sorted({*formula.pair_graphs, *whole, *(extra if stage.plain else ())}):
+        graph, in_pairs = (
+            graphs.get(name, stage.builders.get(name), mesh),
+            name in formula.pair_graphs,
+        )
+        if in_pairs and graph.shape != graphs.data.shape:
+            raise SettingError(
+                f"a pair term reads users × items graphs, and {name!r} is {graph}. Read it in a "
+                "table term instead."
+            )
+        at_ratings = in_pairs or (name not in whole and graph.axes == _BIPARTITE)
+        yield name, graph, at_ratings, name in whole or not at_ratings
+
+
+def _takes_either(objective: Objective, name: str) -> bool:
+    """Whether no term minds if this graph is dense or sparse."""
+    terms = [t for stage in objective.stages for t in stage.terms if name in dict(t.graphs)]
+    return bool(terms) and all(term.per_pair or term.scored for term in terms)
 
 
 def _cells(graph: Graph) -> Arrays:

@@ -12,15 +12,15 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxemf.graphs.cache import Once
-from jaxemf.objectives.arrays import Arrays, Params
-from jaxemf.objectives.start import clear_unrated, summarize
+from jaxemf.objectives.arrays import Arrays
+from jaxemf.objectives.sampling import step_key
+from jaxemf.objectives.start import enter, summarize
 from jaxemf.runtime import kernel
 from jaxemf.solvers import ring
 from jaxemf.solvers.contract import Plan, Solver
 from jaxemf.solvers.optimize import Stage
 
 _COOLING = 5  # epochs in which a decaying step goes to zero when a run is wound down
-_clear = kernel(static_argnums=0)(clear_unrated)
 
 
 @dataclasses.dataclass(eq=False)
@@ -28,7 +28,8 @@ class Run:
     """Trainings of one shape, in a Python loop over compiled epochs that can be watched and paused.
 
     Attributes:
-        stages, ranks, tables: for each training, its stages, its K, and its starting values.
+        stages, ranks, tables, seeds: for each training, its stages, its K, its starting values and
+            the seed of its random keys.
         mesh: devices over which to split the trainings if `batched`, and otherwise the ratings.
         plans: by solver, shared with other runs on the same arrays.
         histories: for each training, a row per epoch.
@@ -38,8 +39,9 @@ class Run:
 
     arrays: Arrays
     stages: list[list[Stage]]
-    ranks: list[int]
-    tables: list[Params]
+    ranks: list[int | None]
+    tables: list[Any]
+    seeds: list[int]
     mesh: Mesh | None = None
     batched: bool = False
     plans: Once = dataclasses.field(default_factory=Once)
@@ -56,7 +58,7 @@ class Run:
         each = [
             stages[stage].settings(k) for stages, k in zip(self.stages, self.ranks, strict=True)
         ]
-        self._settings = self._stacked(each)
+        self._settings = self._stacked(each)._replace(key=self._keys(0))
         self._state = self._call("init", self._stacked(self.tables), self._settings)
 
     @property
@@ -71,7 +73,8 @@ class Run:
             while self.epoch < end and self.cooling != []:
                 left = self.cooling.pop(0) if self.cooling else 1 - self.epoch / length
                 remaining = self._stacked([left] * len(self.stages))
-                self._state, found = self._call("step", self._state, self._settings, remaining)
+                settings = self._settings._replace(key=self._keys(self.epoch + 1))
+                self._state, found = self._call("step", self._state, settings, remaining)
                 self.epoch, losses = self.epoch + 1, np.ravel(np.asarray(found)).tolist()
                 for history, loss in zip(self.histories, losses, strict=True):
                     history.append({"epoch": self.epoch, "stage": name, "loss": loss})
@@ -81,12 +84,13 @@ class Run:
             if self.in_last_stage:
                 return
             following = self.stages[0][self.stage + 1]
-            self.tables = [enter(following, params, self.arrays) for params in self.params()]
+            summary = summarize(following.objective, self.arrays)
+            self.tables = [enter(following.solver.formula, p, summary) for p in self.params()]
             if not self.batched:
                 self.plans.values.clear()
             self._begin(self.stage + 1)
 
-    def params(self) -> list[Params]:
+    def params(self) -> list[Any]:
         """Each training's parameters, on the host."""
         tables = jax.device_get(self._call("params", self._state))
         if not self.batched:
@@ -115,6 +119,9 @@ class Run:
         self._state = _unpack(self._solver, shape.unflatten(leaves[: shape.num_leaves]))
         return leaves[shape.num_leaves :]
 
+    def _keys(self, step: int) -> Any:
+        return self._stacked([step_key(seed % 2**31, step) for seed in self.seeds])
+
     def _stacked(self, each: list[Any]) -> Any:
         return jax.tree.map(lambda *leaves: np.stack(leaves), *each) if self.batched else each[0]
 
@@ -125,11 +132,6 @@ class Run:
         if self.batched:
             return _mapped(solver, self.mesh, method, plan, arguments)
         return getattr(solver, method)(plan, *arguments)
-
-
-def enter(stage: Stage, params: Params, arrays: Arrays) -> Params:
-    """`params`, ready to start a stage from given values or from an earlier stage."""
-    return _clear(stage.solver.formula, params, summarize(stage.objective, arrays))
 
 
 @kernel(static_argnums=(0, 1, 2))

@@ -17,6 +17,7 @@ import numpy as np
 
 from jaxemf import machine, runtime, threads
 from jaxemf.objectives.arrays import Arrays, Params
+from jaxemf.objectives.formula import Formula
 from jaxemf.objectives.start import reach
 from jaxemf.runtime import kernel
 from jaxemf.solvers import bounds, ring
@@ -30,6 +31,7 @@ _RARE = 20  # an item with this many ratings takes half steps
 _MOST_AT_ONCE = 8  # ratings of one row in a tile: a whole chunk
 _CROWD = 5  # a row with more ratings than this in every tile takes smaller steps
 _STRIDE = 0.14  # the two sides' steps add up, and (_MOST_AT_ONCE + _CROWD) times this is below 2
+_MARGIN_STRIDE = 0.05  # of one row, that a typical triple adds to another at the start
 
 
 @jax.tree_util.register_dataclass
@@ -103,6 +105,8 @@ class SGD(Solver):
             plan.tiles,
         )
         shared = settings.hyper, plan.arrays.mean, graphs, decay, schedule
+        if self.formula.has_triples:
+            tiles = [[_with_sampled(self.formula, plan.arrays, tiles[0][0], settings.key)]]
         if self.mesh:
             rows, loss = _around_ring(self, state.groups[0], tiles, shared)
             state = state._replace(groups=(rows,))
@@ -155,10 +159,14 @@ def _step_sizes(solver: SGD, plan: Plan, params: Params, settings: Settings) -> 
     norm, schedule = reach(arrays, biased), plan.tiles[1]
     for vectors in (*d.partners(solver.formula, params, some), params.users, params.items):
         norm = jnp.maximum(norm, (vectors**2).sum(1).max())
-    rate = settings.learning_rate
+    rate, samples = settings.learning_rate, solver.formula.has_triples
     if rate is None:
-        bend = d.curvature(solver.formula, solver.formula.pairs(params, some), settings.hyper)
+        pairs = solver.formula.pairs(params, some)
+        bend = d.curvature(solver.formula, pairs, settings.hyper)
         sharpest = (bend.fit * norm + bend.ridge).max()
+        if samples:  # a margin has no target to reach, so rows grow until a ridge stops them
+            slope = d.slopes(solver.formula, pairs, settings.hyper)[1]["dot"]
+            sharpest = jnp.maximum(sharpest, _STRIDE / _MARGIN_STRIDE * jnp.abs(slope).mean())
         rate = _STRIDE / jnp.where(sharpest > 0, sharpest, 1)
 
     def side(counts: jax.Array, factors: str, bias: str) -> Side:
@@ -170,7 +178,9 @@ def _step_sizes(solver: SGD, plan: Plan, params: Params, settings: Settings) -> 
             step = jnp.minimum(step, rate / jnp.sqrt(1 + _SLOWING * counts))
             # A bias meets 1 where factors meet a vector of this norm, and it settles sooner.
             bias_step = step * norm / (3 * jnp.sqrt(1 + counts / 15))
-            if factors == "items":  # else an item with one good rating would top every list
+            if (
+                factors == "items" and not samples
+            ):  # else an item with one good rating would top every list
                 step *= counts / (counts + _RARE)
         shrinking = (
             settings.hyper["bias_ridge"] * _MOST_AT_ONCE / jnp.maximum(counts, _MOST_AT_ONCE)
@@ -180,7 +190,7 @@ def _step_sizes(solver: SGD, plan: Plan, params: Params, settings: Settings) -> 
         return Side(step * (factors not in frozen), bias_step * (bias not in frozen))
 
     users = side(arrays.user_counts, "users", "user_bias")
-    items = side(arrays.item_counts, "items", "item_bias")
+    items = side(arrays.item_counts + samples * arrays.item_counts.mean(), "items", "item_bias")
     return [steps if biased else steps._replace(bias=None) for steps in (users, items)]
 
 
@@ -233,6 +243,11 @@ def _rebound(solver: SGD, arrays: Arrays, state: State, settings: Settings, loss
     return state, loss + value
 
 
+@kernel(static_argnums=0)
+def _with_sampled(formula: Formula, arrays: Arrays, tiles: Stack, key: Any) -> Stack:
+    return tiles.with_sampled(formula, arrays.replace(key=key), dealt=True)
+
+
 def _update(rows: Rows, index: Any, times: Any, values: Side, gradient: Side, decay: Any) -> Rows:
     """Step the rows at `index`, each of which holds `times` ratings here."""
 
@@ -276,7 +291,7 @@ def _visit(
             loss = jax.lax.cond(tallied, lambda: d.tile_gradients(*at)[0], lambda: nothing)
         (slopes,) = pull(slopes)
         own = _update(own, tile.owners, tile.sizes, values[0], slopes[0], decay)
-        return (own, _update(other, tile.others, tile.live, values[1], slopes[1], decay)), loss
+        return (own, _update(other, tile.others, tile.rated, values[1], slopes[1], decay)), loss
 
     rows, loss = tiles.fold(step, rows)
     return rows, schedule.tally * loss

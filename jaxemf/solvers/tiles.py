@@ -12,13 +12,18 @@ import numpy as np
 from jaxemf import runtime
 from jaxemf.linalg.blocks import padded_size
 from jaxemf.objectives.arrays import Arrays
+from jaxemf.objectives.formula import Formula
 from jaxemf.solvers.layout import Layout
 
 T = TypeVar("T")
 
 
 class Tile(NamedTuple):
-    """Chunks of ratings. Slots from `sizes` on are padding."""
+    """Chunks of ratings. Slots from `sizes` on are padding.
+
+    For triple terms, `others` and the graphs that they read are twice as wide: each rated item's
+    sampled one stands in the second half.
+    """
 
     owners: Any  # [chunks]
     sizes: Any  # [chunks]
@@ -29,6 +34,11 @@ class Tile(NamedTuple):
 
     @property
     def live(self) -> jax.Array:
+        """Which slots hold a rating, or the sampled item of one."""
+        return (np.arange(self.others.shape[1]) % self.ratings.shape[1])[None] < self.sizes[:, None]
+
+    @property
+    def rated(self) -> jax.Array:
         """Which slots hold a rating."""
         return jnp.arange(self.others.shape[1])[None] < self.sizes[:, None]
 
@@ -56,6 +66,19 @@ class Stack(NamedTuple):
         losses = jnp.zeros(len(self.tiles.sizes), self.tiles.ratings.dtype)
         carry, losses = jax.lax.fori_loop(np.uint32(0), self.count, step, (carry, losses))
         return carry, losses.sum()
+
+    def with_sampled(self, formula: Formula, arrays: Arrays, dealt: bool) -> Stack:
+        """These tiles of users, with the items that `arrays.key` samples.
+
+        `dealt` tiles hold positions in the layout, and the others rows.
+        """
+        tiles, layout = self.tiles, arrays.layout
+        users, items = tiles.owners[..., None].astype(np.int32), tiles.others.astype(np.int32)
+        if dealt:
+            users, items = layout.users.rows[users], layout.items.rows[items]
+        items, graphs = formula.with_sampled(arrays, users, items, tiles.graphs)
+        others = (layout.items.positions[items] if dealt else items).astype(np.uint32)
+        return self._replace(tiles=tiles._replace(others=others, graphs=graphs))
 
     def deal(self, count: int) -> list[Stack]:
         """So many stacks of one shape, which between them hold each tile once."""

@@ -13,8 +13,8 @@ from jaxemf.errors import SettingError, check_count
 from jaxemf.objectives.arrays import Arrays, Hyper, Params
 from jaxemf.objectives.checking.check import Check
 from jaxemf.objectives.checking.findings import GradientReport
-from jaxemf.objectives.objective import Loss, Objective, as_objective
-from jaxemf.objectives.start import complete, given_rank, initialize
+from jaxemf.objectives.objective import Loss, Objective, Predict, as_objective
+from jaxemf.objectives.start import checked, complete, initialize, is_function, rank_of
 from jaxemf.solvers.prepare import prepare
 from jaxemf.training.job import check_hyper
 
@@ -23,7 +23,7 @@ _RANK = 4
 
 def check_gradients(
     loss: Loss,
-    my_gradient: Callable[[Params, Arrays, Hyper], Params],
+    my_gradient: Callable[[Any, Arrays, Hyper], Any],
     data: Dataset,
     *,
     hyper: Hyper | None = None,
@@ -31,7 +31,9 @@ def check_gradients(
     biases: bool = False,
     normalize: bool = True,
     graphs: Mapping[str, Any] | None = None,
-    params: Params | None = None,
+    params: Any = None,
+    init: Any = None,
+    predict: Predict | None = None,
     seed: int = 0,
     tolerance: float = 1e-6,
 ) -> GradientReport:
@@ -42,13 +44,14 @@ def check_gradients(
 
     Args:
         loss: an objective, one of its `.stages`, or a plain function.
-        my_gradient: written with `jax.numpy` or NumPy. It returns `Params`.
-        hyper, biases, normalize, graphs: as for `train`.
+        my_gradient: written with `jax.numpy` or NumPy. It returns a pytree like its `params`.
+        hyper, biases, normalize, graphs, init, predict: as for `train`. Of `init` only the shapes
+            count. Both gradients get one `arrays.key`.
         rank: 4, unless `params` or the data fix it.
         params: where to compare; by default at a random point, drawn from `seed`.
         tolerance: the largest error of a table, relative to the size of its terms' gradients.
     """
-    objective = as_objective(loss)
+    objective = as_objective(loss, predict)
     if not callable(my_gradient):
         raise SettingError(f"my_gradient is a function that returns Params, not {my_gradient!r}.")
     if not (isinstance(tolerance, float) and 0 < tolerance < 1):
@@ -57,7 +60,7 @@ def check_gradients(
     weights = {name: np.float64(value) for name, value in values.items()}
     random = np.random.default_rng(check_count("seed", seed, 0))
     arrays = prepare(objective, data, normalize=normalize, biases=biases, graphs=graphs)
-    point = _point(objective, arrays, rank, params, random)
+    point = _point(objective, arrays, rank, params, init, random)
     # The cells stay, so that my_gradient may call the loss.
     own = objective.own_arrays(arrays).replace(cells=arrays.cells, layout=None)
     with jax.enable_x64(True), np.errstate(all="ignore"):
@@ -66,16 +69,20 @@ def check_gradients(
 
 
 def _point(
-    objective: Objective, arrays: Arrays, rank: int | None, given: Params | None, random: Any
-) -> Params:
+    objective: Objective, arrays: Arrays, rank: int | None, given: Any, init: Any, random: Any
+) -> Any:
     """Random tables where none are given: at the usual start, zeros would hide slips."""
+    init = objective.init if init is None else init
     if given is not None:
-        rank = given_rank("params", given, arrays, rank)
-    rank = _RANK if rank is None and not objective.rank else rank
-    shapes = jax.eval_shape(lambda seed: initialize(objective, arrays, rank, seed), 0)
-    spread = 0.7 * shapes.users.shape[1] ** -0.25
+        init = given = checked("params", objective, given, arrays, rank)
+        if not isinstance(given, Params):
+            return given
+    elif rank is None and not objective.rank and (init is None or is_function(init)):
+        rank = _RANK
+    shapes = jax.eval_shape(lambda: initialize(objective, arrays, rank, init=init))
+    spread = 0.7 * (rank_of(shapes) or _RANK) ** -0.25
     drawn = jax.tree.map(lambda table: random.normal(0, spread, table.shape), shapes)
-    return complete(given, drawn)
+    return drawn if given is None else complete(given, drawn)
 
 
 def _double(values: Any) -> np.ndarray:

@@ -89,7 +89,7 @@ def _trainer(name: str, model: Any, splitting: bool) -> Callable[[Dataset, int],
         model = {"loss": model}
     if isinstance(model, Mapping) and "loss" in model:
         if splitting:
-            refuse_built_graphs(model.get("graphs"))
+            refuse_built_graphs(model["loss"], model.get("graphs"))
         options: dict[str, Any] = {"progress": False, **model}
         trainer = functools.partial(train, **options)
         return lambda data, seed: trainer(data=data, seed=seed)

@@ -16,6 +16,7 @@ from jaxemf.objectives.objective import Objective
 
 Grid = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 OPTIONS = ("rank", "seed", "learning_rate", "epochs", "solver", "biases", "normalize")
+SERVING = ("explainability", "explainable_only")  # keywords of `recommend`, which train nothing
 
 
 def expand(grid: Grid) -> list[dict[str, Any]]:
@@ -64,15 +65,22 @@ def interpret(objective: Objective, values: Mapping[str, Any]) -> dict[str, Any]
     keywords: dict[str, Any] = {"hyper": {}, "graphs": {}}
     for name, value in values.items():
         graph, _, setting = str(name).partition(".")
+        if name in serving(objective, values):
+            continue
         if name in OPTIONS:
             keywords[name] = value
         elif name not in hyper and setting and graph in graphs:
             keywords["graphs"].setdefault(graph, {})[setting] = value
         else:
             if not objective.plain:
-                check_names(f"setting of {objective.name}", [name], {*hyper, *OPTIONS})
+                check_names(f"setting of {objective.name}", [name], {*hyper, *OPTIONS, *SERVING})
             keywords["hyper"][name] = value
     return keywords
+
+
+def serving(objective: Objective, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a cell's values that shape its lists. A hyperparameter of that name comes first."""
+    return {n: values[n] for n in SERVING if n in values and n not in objective.hyperparameters}
 
 
 def require_effect(objective: Objective, swept: Iterable[str]) -> None:

@@ -9,17 +9,27 @@ import numpy as np
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import DataError, SettingError
 from jaxemf.objectives.arrays import Arrays, Params
-from jaxemf.objectives.identity import shapes
+from jaxemf.objectives.identity import reads, shapes
+from jaxemf.objectives.objective import Objective
 from jaxemf.solvers.optimize import Stage
 
 _ALIKE = 0.9  # of counts: a few repeated clicks tell a loss on rated pairs no more than none do
 
 
-def require_signal(stage: Stage, data: Dataset, params: Params, arrays: Arrays) -> None:
+def require_predict(objective: Objective, params: Any) -> None:
+    """Refuse parameters from which nobody has said how to predict."""
+    if not (isinstance(params, Params) or objective.predict):
+        raise SettingError(
+            f"init is a {type(params).__name__}, so nothing says what {objective.name} predicts. "
+            "Pass predict=, a function of (params, arrays, users, items)."
+        )
+
+
+def require_signal(stage: Stage, data: Dataset, params: Any, arrays: Arrays) -> None:
     """Refuse equal values, unless the loss also looks at the pairs that have none."""
     some = data.ratings[:: len(data) // 2**12 + 1]
     alike = (some == np.median(some)).mean() >= _ALIKE
-    if not stage.objective.predicts_ratings or not alike:
+    if not (stage.objective.predicts_ratings and alike and isinstance(params, Params)):
         return
     if data.feedback == "ratings" and np.ptp(data.ratings):
         return
@@ -44,24 +54,21 @@ def _sees_unrated_pairs(stage: Stage, data: Dataset, params: Params, arrays: Arr
     return not np.allclose(before[unrated], after[unrated], rtol=1e-6, atol=0)
 
 
-def require_read(stage: Stage, params: Params, arrays: Arrays, graphs: Iterable[str] = ()) -> None:
+def require_read(stage: Stage, params: Any, arrays: Arrays, graphs: Iterable[str] = ()) -> None:
     """Refuse a hyperparameter that a plain function never reads, or one of these `graphs`.
 
     It declares none, so a misspelled name would otherwise change nothing, in silence.
     """
     if not stage.objective.plain:
         return
-
-    def loss(hyper: Any, read: Any, params: Params, rest: Arrays) -> jax.Array:
-        return stage.solver.formula(params, rest.replace(graphs=read), hyper)
-
-    given = stage.hyper, arrays.graphs, params, arrays.replace(layout=None, graphs={})
-    program = jax.make_jaxpr(loss)(*shapes(given)).jaxpr
-    used = {id(value) for step in program.eqns for value in step.invars}
-    inputs = jax.tree.unflatten(jax.tree.structure(given), [id(v) in used for v in program.invars])
+    _, read, hyper = reads(stage.solver.formula, params, arrays.replace(layout=None), stage.hyper)
     undeclared = stage.hyper.keys() - stage.objective.hyperparameters.keys()
-    unread = [name for name in undeclared if not inputs[0][name]]
-    unread += [name for name in graphs if not any(jax.tree.leaves(inputs[1].get(name)))]
+    unread = [name for name in undeclared if not hyper[name]]
+    unread += [
+        name
+        for name in graphs
+        if not any(jax.tree.leaves((read.graphs.get(name), read.whole.get(name))))
+    ]
     if unread:
         raise SettingError(
             f"{stage.objective.name} never reads {min(unread)!r}, so setting it would change "

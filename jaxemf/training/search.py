@@ -17,8 +17,8 @@ from jax.sharding import Mesh
 
 from jaxemf import machine, runtime, threads
 from jaxemf.evaluation.evaluate import LOWER_IS_BETTER
-from jaxemf.objectives.arrays import Params
-from jaxemf.objectives.start import initialize
+from jaxemf.evaluation.uncertainty import margin
+from jaxemf.objectives.start import DEFAULT_RANK, rank_of
 from jaxemf.serving.model import Model
 from jaxemf.solvers import ring
 from jaxemf.solvers.optimize import Stage
@@ -32,29 +32,37 @@ Scores = dict[str, float]
 
 @dataclasses.dataclass(eq=False)
 class Trial:
-    """The grid's row number `row`, on the split number `fold`."""
+    """The grid's row number `row`, on the split number `fold`.
+
+    Attributes:
+        serving: keywords of `evaluate` that shape its lists, and not its training.
+        twin: the first row whose training is the same.
+    """
 
     job: Job
     stages: list[Stage]
-    rank: int
+    rank: int | None
     seed: int
     fold: int
     row: int
+    serving: dict[str, Any]
+    twin: int
     paused: Run | None = None
 
-    def start(self, width: int | None = None) -> Params:
+    def start(self, width: int | None = None) -> Any:
         """The starting values, padded to `width` columns."""
-        return initialize(self.job.objective, self.job.arrays, self.rank, self.seed, max_rank=width)
+        return self.job.start(self.rank, self.seed, width)
 
-    def model(self, padded: Params, history: list[dict[str, Any]]) -> Model | None:
+    def model(self, padded: Any, history: list[dict[str, Any]]) -> Model | None:
         """The model of the tables that this trial trained, or None if they diverged."""
         if not self.job.is_sound(padded):
             return None
-        rank = self.rank
-        params = padded.replace(users=padded.users[:, :rank], items=padded.items[:, :rank])
-        if padded.extras:
+        params, rank = padded, self.rank
+        if self.job.pads and padded.extras:
             shapes = jax.eval_shape(self.start)
             params = jax.tree.map(lambda t, s: t[tuple(map(slice, s.shape))], padded, shapes)
+        elif self.job.pads:
+            params = padded.replace(users=padded.users[:, :rank], items=padded.items[:, :rank])
         return self.job.model(params, self.stages, history, seed=self.seed)
 
 
@@ -72,7 +80,7 @@ class Search:
     """
 
     trials: list[Trial]
-    judges: list[Callable[..., Scores]]
+    judges: list[Callable[..., Any]]
     metrics: list[str]
     select: str
     memory: float
@@ -88,7 +96,7 @@ class Search:
         self.scores: dict[Any, Scores | None] = {tuple(k): s for k, s in saved[0]} if saved else {}
         self.leader: tuple[float, int, Model] | None = None
         self.rows, self._pruned = range(len(self.trials) // len(self.judges)), set[int]()
-        self._widest = max(trial.rank for trial in self.trials)
+        self._widest = max(trial.rank or 0 for trial in self.trials)
         self._can_pause = sum(map(self._bytes, self.trials)) / 2 < self.memory
         self._sizes: dict[Any, int] = {}  # a shape keeps its batch size, and so its programs
         self._lock, self._stop = threading.Lock(), threading.Event()
@@ -118,17 +126,21 @@ class Search:
         return sorted(means, key=lambda row: self._badness(means[row]))
 
     def table(self) -> pd.DataFrame:
-        """Each row's mean scores and its "status"."""
+        """Each row's mean scores, their "_margin"s and its "status"."""
         with self._lock:
             diverged = {row for (_, _, row), scores in self.scores.items() if scores is None}
             means = [self._mean(row, 1.0) or {} for row in self.rows]
         others = dict.fromkeys(self._pruned, "pruned") | dict.fromkeys(diverged, "diverged")
         status = ["ok" if means[row] else others.get(row, "interrupted") for row in self.rows]
-        return pd.DataFrame(means, self.rows, self.metrics, float).assign(status=status)
+        columns = [*self.metrics, *(f"{name}_margin" for name in self.metrics)]
+        return pd.DataFrame(means, self.rows, columns, float).assign(status=status)
 
     def _train_all(self, trials: list[Trial], share: float) -> None:
         jobs: Any = collections.defaultdict(lambda: collections.defaultdict(list))
+        self._twins: dict[Any, list[Trial]] = collections.defaultdict(list)
         for trial in trials:
+            self._twins[trial.fold, trial.twin].append(trial)
+        for trial, *_ in self._twins.values():
             static = [(s.solver, s.epochs, s.learning_rate is None, *s.hyper) for s in trial.stages]
             jobs[trial.job][(self._width(trial), *static)].append(trial)
         devices, threaded = self.mesh.size if self.mesh else 1, runtime.profile().threaded
@@ -151,20 +163,26 @@ class Search:
         first, filled = trials[0], trials + trials[-1:] * (size - len(trials))
         run, first.paused = first.paused, None
         if run is None:
-            each = [(t.stages, t.rank, t.start(self._width(t))) for t in filled]
-            stages, ranks, tables = map(list, zip(*each, strict=True))
-            run = Run(first.job.arrays, stages, ranks, tables, self.mesh, True, first.job.plans)
+            job, tables = first.job, [t.start(self._width(t)) for t in filled]
+            ranks = [t.rank for t in filled] if job.pads else list(map(rank_of, tables))
+            stages, seeds = [t.stages for t in filled], [t.seed for t in filled]
+            run = Run(job.arrays, stages, ranks, tables, seeds, self.mesh, True, job.plans)
         if any(self._stop.is_set() for _ in run.epochs(share)):
             return
         if share < 1 and size == 1 and self._can_pause:  # else a survivor starts again
             first.paused = run
         for trial, params, history in zip(trials, run.params(), run.histories, strict=False):
-            self._score(share, trial, trial.model(params, history))
+            model = trial.model(params, history)
+            for twin in self._twins[trial.fold, trial.twin]:
+                self._score(share, twin, model)
 
     def _score(self, share: float, trial: Trial, model: Model | None) -> None:
         names = self.metrics if share == 1 else [self.select]
-        found = model and self.judges[trial.fold](model, metrics=names)
-        scores = {name: found[name] for name in names} if found else None
+        found = model and self.judges[trial.fold](model, metrics=names, **trial.serving)
+        scores = None
+        if found:
+            scores = {name: found[name] for name in names}
+            scores |= {f"{name}_margin": margin(found.by_user[name]) for name in names}
         with self._lock:
             self.scores[share, trial.fold, trial.row] = scores
             if model and scores and share == 1:
@@ -182,14 +200,14 @@ class Search:
             trial.paused = trial.paused if trial.row in kept else None
         return kept
 
-    def _width(self, trial: Trial) -> int:
+    def _width(self, trial: Trial) -> int | None:
         """K is a shape, so ranks share a padded one. A CPU pays for padding, so it pads little."""
-        if trial.job.objective.rank:
+        if not trial.job.pads or trial.rank is None:
             return trial.rank
         return 16 * math.ceil((trial.rank if runtime.profile().threaded else self._widest) / 16)
 
     def _bytes(self, trial: Trial) -> int:
-        return trial.job.bytes_per_run(self._width(trial))
+        return trial.job.bytes_per_run(self._width(trial) or DEFAULT_RANK)
 
     def _badness(self, scores: Scores) -> float:
         return scores[self.select] if self.select in LOWER_IS_BETTER else -scores[self.select]

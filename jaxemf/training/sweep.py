@@ -22,15 +22,14 @@ from jaxemf.evaluation.evaluate import METRICS, on_one_yardstick
 from jaxemf.evaluation.held_out import held_out
 from jaxemf.graphs import GraphSet
 from jaxemf.graphs.building import PARTS
-from jaxemf.objectives.objective import Loss, as_objective
-from jaxemf.objectives.start import choose_rank, initialize
+from jaxemf.objectives.objective import Loss, Predict, as_objective
 from jaxemf.serving.model import Model
 from jaxemf.solvers import ring
 from jaxemf.solvers.optimize import choose_stages
 from jaxemf.solvers.prepare import choose_graphs
 from jaxemf.training.checkpoint import Checkpoint
 from jaxemf.training.cross_validation import refuse_built_graphs
-from jaxemf.training.grid import OPTIONS, Grid, expand, interpret, require_effect
+from jaxemf.training.grid import OPTIONS, Grid, expand, interpret, require_effect, serving
 from jaxemf.training.job import Job, check_hyper, check_number
 from jaxemf.training.search import Search, Trial
 from jaxemf.training.train import train
@@ -45,11 +44,13 @@ class SweepResult:
     Attributes:
         table: a row per cell, in the grid's order: its values, its metrics and its "status":
             "ok", "diverged", "pruned" by halving, or "interrupted". Only "ok" rows have metrics.
+        margins: for each row and metric, half the 95% interval over the choice of users.
         select: the metric that picks the best cell.
         interrupted: whether Ctrl-C ended the sweep early.
     """
 
     table: pd.DataFrame
+    margins: pd.DataFrame
     select: str
     interrupted: bool
     _cells: list[dict[str, Any]]
@@ -84,6 +85,12 @@ class SweepResult:
             x, y = varied[0], y or next(iter(varied[1:]), None)
         return heat_map(self.table, str(x), y, metric or self.select)
 
+    def frontier(self, accuracy: str = "ndcg", explainability: str = "mep", **options: Any) -> Any:
+        """Accuracy against explainability along the settings that vary; see `plots.frontier`."""
+        from jaxemf.evaluation.figures.plots import frontier
+
+        return frontier(self.table, accuracy, explainability, margins=self.margins, **options)
+
     def __repr__(self) -> str:
         return repr(self.table)
 
@@ -105,6 +112,8 @@ def sweep(
     halving: bool = False,
     hyper: Mapping[str, Any] | None = None,
     graphs: Mapping[str, Any] | None = None,
+    init: Any = None,
+    predict: Predict | None = None,
     batch: int | None = None,
     memory: float | None = None,
     mesh: Mesh | None = None,
@@ -118,16 +127,19 @@ def sweep(
 
     Args:
         grid: lists of values by name, or a list of cells. A name is a hyperparameter, one of
-            `options`, "stage.epochs", or "graph.setting" such as "user_neighbors.k".
+            `options`, "stage.epochs", or "graph.setting" such as "user_neighbors.k". Or it is
+            "explainability" or "explainable_only", as for `recommend`: those train nothing anew,
+            and bring "ndcg" and "mep" into the table.
         validation: the rows to score on. By default a tenth of each user's ratings is held out.
         folds: score by k-fold cross-validation instead, with the graphs rebuilt in each fold.
-        select: the metric that picks the best; "rmse", or "ndcg" where there are no ratings.
+        select: the metric that picks the best; "rmse", or "ndcg" where there are no ratings to
+            predict or the grid shapes the lists.
         metrics: further metrics for the table, as named by `evaluate`.
         evaluation: keywords of `evaluate`, such as `{"theta": 0.3, "n": 5}`. Every cell's MEP is
             measured against one graph, which the grid's values do not change.
         halving: drop the worse half of the cells after a quarter of the epochs, and again after
             half. That takes half the time, and may lose a cell that starts slowly.
-        hyper, graphs: as for `train`, for every cell.
+        hyper, graphs, init, predict: as for `train`, for every cell.
         batch: cells under one `vmap` on each device; by default what suits the device.
         memory: bytes for the cells' tables; by default half of what is free.
         mesh: devices over which to spread the cells, and on which `best` is refit.
@@ -135,12 +147,12 @@ def sweep(
         options: rank, seed, learning_rate, epochs, solver, biases and normalize, as for `train`.
     """
     check_names("option", options, OPTIONS)
-    objective, cells, mesh = as_objective(loss), expand(grid), ring.flatten(mesh)
+    objective, cells, mesh = as_objective(loss, predict), expand(grid), ring.flatten(mesh)
     choose_graphs(objective, data, graphs)
     if validation is not None and folds is not None:
         raise SettingError("give either validation or folds, not both.")
     if validation is None:
-        refuse_built_graphs(graphs)
+        refuse_built_graphs(objective, graphs)
     seed = check_count("seed", options.get("seed", 0), 0)
     if folds is not None:
         splits = split.k_fold(data, folds, seed)
@@ -150,13 +162,14 @@ def sweep(
     shared = options | check_hyper(hyper)
     settings = [shared | cell for cell in cells]
     bases = [choose_graphs(objective, part, graphs) for part, _ in splits]
-    trials = [_trials(objective, base, settings, fold, mesh) for fold, base in enumerate(bases)]
+    trials = [_trials(objective, init, base, settings, n, mesh) for n, base in enumerate(bases)]
     trials[0][0].job.require_agreement([(t.rank, t.seed, t.stages[-1][2:]) for t in trials[0]])
-    rated = trials[0][0].job.predicts_ratings
-    select = select or ("rmse" if rated else "ndcg")
+    rated = all(trial.stages[-1].objective.predicts_ratings for fold in trials for trial in fold)
+    shaped = ["ndcg", "mep"] * any(trial.serving for trial in trials[0])
+    select = select or ("rmse" if rated and not shaped else "ndcg")
     evaluation = dict(evaluation or {})
     metrics = evaluation.pop("metrics", None) or metrics
-    wanted = [select, *([metrics] if isinstance(metrics, str) else metrics)]
+    wanted = [select, *shaped, *([metrics] if isinstance(metrics, str) else metrics)]
     check_names("metric", wanted, METRICS)
     wanted = [name for name in METRICS if name in wanted or (rated and name in ("rmse", "mae"))]
     tests, file = [held_out(*parts) for parts in splits], None
@@ -166,7 +179,7 @@ def sweep(
     ]
     every = [trial for fold in trials for trial in fold]
     if checkpoint is not None:
-        runs = [(t.rank, t.seed, [stage.identity for stage in t.stages]) for t in every]
+        runs = [(t.rank, t.seed, t.serving, [stage.identity for stage in t.stages]) for t in every]
         firsts = {t.job: t for t in reversed(every)}.values()
         inputs = [t.job.inputs(t.stages, t.start()) for t in firsts], [test[:3] for test in tests]
         about = runs, select, wanted, halving, bases[0].settings, repr(evaluation)
@@ -184,17 +197,19 @@ def sweep(
         if leader and leader[1] == cell:
             return leader[2]
         chosen: Any = interpret(objective, settings[cell]) | {"graphs": choices[cell]}
-        return train(loss, data, mesh=mesh, progress=progress, **chosen)
+        return train(objective, data, init=init, mesh=mesh, progress=progress, **chosen)
 
-    table = pd.concat([pd.DataFrame(cells, range(len(cells))), search.table()], axis=1)
-    return SweepResult(table, select, interrupted, cells, search.ranked(search.rows, 1), model)
+    found, order = search.table(), search.ranked(search.rows, 1)
+    table = pd.concat([pd.DataFrame(cells, found.index), found[[*wanted, "status"]]], axis=1)
+    margins = pd.DataFrame({name: found[f"{name}_margin"] for name in wanted})
+    return SweepResult(table, margins, select, interrupted, cells, order, model)
 
 
 def _trials(
-    objective: Any, base: GraphSet, cells: list[dict[str, Any]], fold: int, mesh: Mesh | None
+    objective: Any, init: Any, base: GraphSet, cells: list[Any], fold: int, mesh: Mesh | None
 ) -> list[Trial]:
     """A trial for each cell. Those with the same graphs and scale share a job, so one build."""
-    data, jobs, trials, solvers = base.data, {}, [], {}
+    jobs, shapes, admitted, twins, trials = {}, {}, {}, {}, []  # type: ignore[var-annotated]
     for row, cell in enumerate(cells):
         options = interpret(objective, cell)
         require_effect(objective, changed := options["graphs"])
@@ -202,23 +217,23 @@ def _trials(
         key = json.dumps([changed, normalize, biases], sort_keys=True, default=repr)
         if key not in jobs:
             chosen = base.with_choices(changed)
-            names = list(chosen.choices)
-            jobs[key] = Job(objective, data, chosen, normalize, biases, names, mesh, sharded=False)
+            given = objective, base.data, chosen, normalize, biases, list(chosen.choices), mesh
+            jobs[key] = Job(*given, sharded=False, init=init)
         job, rate = jobs[key], options.get("learning_rate")
         rate = rate if rate is None else check_number("learning_rate", rate, positive=True)
-        solving = options.get("solver"), options.get("epochs"), rate
-        stages = choose_stages(objective, biases, check_hyper(options["hyper"]), *solving)
-        rank = choose_rank(objective, job.arrays if objective.rank else None, options.get("rank"))
-        kind = job, *((stage.solver, *stage.hyper) for stage in stages)
-        if kind not in solvers:
-            job.require_memory(rank)
-            shapes = jax.eval_shape(functools.partial(initialize, objective, job.arrays, rank))
-            swept = changed.keys() - PARTS.values()
-            solvers[kind] = [stage.solver for stage in job.admit(stages, shapes, swept)]
+        solving = check_hyper(options["hyper"]), options.get("solver"), options.get("epochs"), rate
+        rank, seed = job.rank(options.get("rank")), check_count("seed", options.get("seed", 0), 0)
+        if (shape := (job, job.pads or rank)) not in shapes:
+            choose_stages(objective, init, *solving)  # so that a slip shows before graphs are built
+            job.arrays  # noqa: B018  Built here, and not under the trace below.
+            shapes[shape] = jax.eval_shape(functools.partial(job.start, rank, 0))
+        stages = choose_stages(objective, shapes[shape], *solving)
+        if (kind := (shape, *((stage.solver, *stage.hyper) for stage in stages))) not in admitted:
+            admitted[kind] = job.admit(stages, shapes[shape], changed.keys() - PARTS.values())
         stages = [
-            s._replace(solver=solver) for s, solver in zip(stages, solvers[kind], strict=True)
+            stage._replace(objective=known.objective, solver=known.solver)
+            for stage, known in zip(stages, admitted[kind], strict=True)
         ]
-        seed = check_count("seed", options.get("seed", 0), 0)
-        trials.append(Trial(job, stages, rank, seed, fold, row))
-    trials[0].job.require_memory(max(trial.rank for trial in trials))
+        twin = twins.setdefault((kind, rank, seed, repr([stage[2:] for stage in stages])), row)
+        trials.append(Trial(job, stages, rank, seed, fold, row, serving(objective, cell), twin))
     return trials

@@ -15,14 +15,13 @@ from jaxemf.data.dataset import Dataset
 from jaxemf.errors import DivergenceError, check_count
 from jaxemf.evaluation.evaluate import LOWER_IS_BETTER, evaluate
 from jaxemf.evaluation.held_out import held_out
-from jaxemf.objectives.arrays import Params
-from jaxemf.objectives.objective import Loss, as_objective
-from jaxemf.objectives.start import choose_rank, complete, given_rank, initialize
+from jaxemf.objectives.objective import Loss, Predict, as_objective
+from jaxemf.objectives.start import rank_of
 from jaxemf.serving.model import Model
 from jaxemf.solvers import ring
 from jaxemf.solvers.optimize import choose_stages
 from jaxemf.solvers.prepare import choose_graphs
-from jaxemf.solvers.run import Run, enter
+from jaxemf.solvers.run import Run
 from jaxemf.stderr import progress_bar
 from jaxemf.training.checkpoint import Checkpoint
 from jaxemf.training.job import Job, check_hyper, check_number
@@ -42,7 +41,8 @@ def train(
     epochs: int | None = None,
     validation: Any = None,
     patience: int = 5,
-    init: Params | None = None,
+    init: Any = None,
+    predict: Predict | None = None,
     seed: int = 0,
     progress: bool | None = None,
     mesh: Mesh | None = None,
@@ -66,7 +66,10 @@ def train(
         epochs: of the last stage.
         validation: held-out rows. The best epoch on them is returned, and training winds down
             after `patience` epochs without a gain.
-        init: starting values; they set the rank.
+        init: starting values: `Params`, which set the rank, or any pytree of arrays. Or a function
+            of `(arrays, rank, key)` that returns either.
+        predict: `(params, arrays, users, items) -> scores`, from row numbers to the loss's scale,
+            if the model is not p·q and any biases. Ratings, lists and evaluation all follow it.
         progress: show a bar on stderr; by default only in a terminal or a notebook.
         mesh: devices over which to shard the ratings and the factors, and to find neighbors.
         graphs: by name: a dict of settings, a builder, or a built graph.
@@ -76,19 +79,20 @@ def train(
     Raises:
         DivergenceError: if the settings make the numbers blow up.
     """
-    objective, given = as_objective(loss), check_hyper(hyper)
-    chosen = choose_graphs(objective, data, graphs)
-    job = Job(objective, data, chosen, normalize, biases, list(graphs or ()), ring.flatten(mesh))
+    objective, given = as_objective(loss, predict), check_hyper(hyper)
+    chosen, names = choose_graphs(objective, data, graphs), list(graphs or ())
+    job = Job(objective, data, chosen, normalize, biases, names, ring.flatten(mesh), init=init)
     if learning_rate is not None:
         learning_rate = check_number("learning_rate", learning_rate, positive=True)
-    biased = biases or getattr(init, "user_bias", None) is not None
-    stages = choose_stages(objective, biased, given, solver, epochs, learning_rate)
+    solving = given, solver, epochs, learning_rate
+    stages = choose_stages(
+        objective, init, *solving
+    )  # so that a slip shows before graphs are built
     seed, every = check_count("seed", seed, 0), check_count("checkpoint_every", checkpoint_every)
     patience = check_count("patience", patience)
     job.require_agreement((rank, seed, normalize, [stage[2:] for stage in stages]))
-    start = _start(job, rank, init, seed)
-    stages = job.admit(stages, start)
-    start = start if init is None else enter(stages[0], start, job.arrays)
+    start = jax.device_get(job.start(job.rank(rank), seed))
+    stages = job.admit(choose_stages(objective, start, *solving), start)
     validation = None if validation is None else held_out(data, validation)
 
     file = saved = best = None
@@ -97,22 +101,22 @@ def train(
         inputs = job.inputs(stages, start), validation and validation[:3]
         file = Checkpoint(checkpoint, "checkpoint", about, inputs)
         saved = file.load(job.mesh)
-    run = Run(job.arrays, [stages], [start.users.shape[1]], [start], job.mesh)
+    run = Run(job.arrays, [stages], [rank_of(start)], [start], [seed], job.mesh)
     if saved and (rest := run.restore(*saved)):
         best = jax.tree.unflatten(jax.tree.structure(start), rest)
 
     numbers = {"learning_rate": learning_rate, **given}
     suspects = [f"{name}={value:g}" for name, value in numbers.items() if value is not None]
     suspects += ["init"] * (init is not None) + ["the optimizer's step"] * hasattr(solver, "init")
-    params, (history,) = None, run.histories
+    (history,) = run.histories
     with progress_bar(progress, sum(s.epochs for s in stages), objective.name, "epoch") as bar:
         bar.update(len(history))
         for (value,) in run.epochs():
             validated = validation is not None and run.in_last_stage
             params = run.params()[0] if validated or run.epoch == run.current.epochs else None
-            if not math.isfinite(value) or (params and not job.is_sound(params)):
+            if not math.isfinite(value) or (params is not None and not job.is_sound(params)):
                 raise _diverged(run, suspects)
-            if params and validated:
+            if validated:
                 stale = _validate(job.model(params, stages), validation, history)
                 best = best if stale else params
                 if stale >= patience:
@@ -122,19 +126,10 @@ def train(
                 file.save(notes, (state, best))
             bar.set_postfix(loss=value, refresh=False)
             bar.update()
-    params = best or params or run.params()[0]
+    params = run.params()[0] if best is None else best
     if not job.is_sound(params):
         raise _diverged(run, suspects)
     return job.model(params, stages, history, seed=seed)
-
-
-def _start(job: Job, rank: int | None, init: Params | None, seed: int) -> Params:
-    objective = job.objective
-    if init is not None:
-        rank = given_rank("init", init, job.arrays, rank)
-    width = choose_rank(objective, job.arrays if objective.rank else None, rank)
-    job.require_memory(width)
-    return complete(init, jax.device_get(initialize(objective, job.arrays, width, seed)))
 
 
 def _validate(model: Model, validation: Any, history: list[dict[str, Any]]) -> int:

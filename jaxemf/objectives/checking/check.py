@@ -11,7 +11,7 @@ import numpy as np
 from jax.tree_util import keystr
 
 from jaxemf.errors import SettingError
-from jaxemf.objectives.arrays import Arrays, Hyper, Params
+from jaxemf.objectives.arrays import Arrays, Hyper, Params, is_biased
 from jaxemf.objectives.checking.findings import Finding, GradientReport, compare, table_fault
 from jaxemf.objectives.formula import Formula
 from jaxemf.objectives.identity import sealed
@@ -24,10 +24,12 @@ _STEP_TOLERANCE = 1e-4
 _norm = np.linalg.norm
 
 
-def _tables(params: Params) -> Tables:
+def _tables(params: Any) -> Tables:
     """The arrays of `params` on the host, under names such as "users" and "extras.features"."""
-    leaves = jax.tree.leaves_with_path(params, is_leaf=lambda node: isinstance(node, list))
-    return {keystr(at, simple=True, separator="."): np.asarray(t, float) for at, t in leaves}
+    as_one = isinstance(params, Params)  # whose tables NumPy code may give as lists
+    leaves = jax.tree.leaves_with_path(params, lambda node: as_one and isinstance(node, list))
+    named = ((keystr(at, simple=True, separator="."), table) for at, table in leaves)
+    return {name or "params": np.asarray(table, float) for name, table in named}
 
 
 def _alone(formula: Formula) -> list[Formula]:
@@ -69,13 +71,11 @@ class _Trial(NamedTuple):
 class Check:
     """One comparison of two gradients, at one point."""
 
-    def __init__(
-        self, loss: Objective, mine: Any, point: tuple[Params, Any, Any], tolerance: float
-    ):
+    def __init__(self, loss: Objective, mine: Any, point: tuple[Any, Any, Any], tolerance: float):
         params, arrays, hyper = point
         self.loss, self.my_gradient, self.tolerance = loss, mine, tolerance
         self.params, self.arrays = params, arrays
-        formula = loss.formula.with_biases(params.user_bias is not None)
+        formula = loss.formula.with_biases(is_biased(params))
         self.formula, self.hyper = sealed(formula, params, arrays, hyper), hyper
         self.terms: dict[str, Any] = {}
         for term in self.formula.terms:
@@ -148,10 +148,12 @@ class Check:
         except (AttributeError, jax.errors.TracerArrayConversionError):
             # NumPy code writes into its arrays; JAX code needs `.at` and traced indices.
             mine = self.my_gradient(self.params, self.arrays, {**hyper})
-        if not isinstance(mine, Params):
+        if not (type(mine) is type(self.params) or hasattr(self.params, "shape")):
+            kind = f"a {type(self.params).__name__}"
+            kind = "jaxemf.Params(users=..., items=...)" if type(self.params) is Params else kind
             raise SettingError(
-                f"my_gradient returned a {type(mine).__name__}. Return "
-                "jaxemf.Params(users=..., items=...), with the shapes of its first argument."
+                f"my_gradient returned a {type(mine).__name__}. Return {kind}, with the shapes "
+                "of its first argument."
             )
         return _Trial(hyper, _tables(mine), terms)
 

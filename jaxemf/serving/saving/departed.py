@@ -40,8 +40,9 @@ def without_departed(model: Parts) -> Parts:
         if stays.all():
             return trained
         params = trained.params
-        bias = None if params.user_bias is None else params.user_bias[rows]
-        params = params.replace(users=params.users[rows], user_bias=bias)
+        if not trained.settings.get("predict"):  # whose rows must stay where it looks for them
+            bias = None if params.user_bias is None else params.user_bias[rows]
+            params = params.replace(users=params.users[rows], user_bias=bias)
         return dataclasses.replace(trained, scorer=trained.scorer.of_users(rows), params=params)
 
     lists = narrowed(ranker)

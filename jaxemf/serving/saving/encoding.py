@@ -36,7 +36,7 @@ class Codec:
         records: the dataclasses and named tuples that may be saved, by their name in the file.
     """
 
-    records: Mapping[str, type]
+    records: Mapping[str, Any]
     arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def encode(self, value: Any, name: str) -> Any:
@@ -116,7 +116,11 @@ class Codec:
 
 def _field_names(kind: Any) -> list[str]:
     if dataclasses.is_dataclass(kind):
-        return [field.name for field in dataclasses.fields(kind) if field.init]
+        return [
+            field.name
+            for field in dataclasses.fields(kind)
+            if field.metadata.get("saved", field.init)
+        ]
     return list(kind._fields)
 
 

@@ -14,8 +14,10 @@ from jaxemf.graphs import GraphSet
 from jaxemf.objectives.arrays import Params
 from jaxemf.objectives.losses import BUILTIN
 from jaxemf.serving.saving import archive
+from jaxemf.serving.saving.code import with_code, without_code
 from jaxemf.serving.saving.departed import Parts, without_departed
 from jaxemf.serving.saving.encoding import Codec
+from jaxemf.serving.scorers.predicted import Predicted
 from jaxemf.serving.scorers.scorer import SCORERS
 from jaxemf.serving.trained import Trained
 
@@ -41,8 +43,8 @@ def save(model: Parts, path: str | os.PathLike[str]) -> None:
     codec = Codec(SCORERS | RECORDS)
     parts = {
         "data": data,
-        "ranker": _without_code(ranker),
-        "rater": "ranker" if rater is ranker else _without_code(rater),
+        "ranker": without_code(ranker),
+        "rater": "ranker" if rater is ranker else rater and without_code(rater),
         "graph_settings": graphs.settings,
         "graphs": graphs.export(),
         "report": report,
@@ -51,26 +53,31 @@ def save(model: Parts, path: str | os.PathLike[str]) -> None:
     archive.write(path, "model", header, codec.arrays)
 
 
-def read(path: str | os.PathLike[str], loss: Any) -> Parts:
-    """The parts of the model in a file, checked against each other."""
+def read(path: str | os.PathLike[str], loss: Any, predict: Any, init: Any) -> Parts:
+    """The parts of the model in a file, checked against each other; see `jaxemf.load`."""
     header, arrays = archive.read(path, "model")
+    unbound: list[Predicted] = []
+
+    def predicted(**fields: Any) -> Predicted:
+        unbound.append(Predicted(**fields))
+        return unbound[-1]
+
     try:
-        codec = Codec(SCORERS | RECORDS, arrays)
+        codec = Codec(SCORERS | RECORDS | {Predicted.kind: predicted}, arrays)
         parts = {name: codec.decode(part) for name, part in header.items()}
         data, ranker, rater = parts["data"], parts["ranker"], parts["rater"]
         data = data if "log" in header["data"]["dataset"] else _from_version_1(data)
-        builtin = BUILTIN.get(ranker.loss_name) if ranker.settings.get("builtin") else None
-        ranker = dataclasses.replace(ranker, loss=loss or builtin)
-        rater = ranker if rater == "ranker" else rater
+        is_rater, builtin = rater == "ranker", ranker.settings.get("builtin")
+        loss = loss or (BUILTIN.get(ranker.loss_name) if builtin else None)
         _check_data(data)
-        for trained in filter(None, (ranker, rater)):
+        for trained in filter(None, (ranker, None if is_rater else rater)):
             _require(trained.scorer.fits(*data.shape), "its scores do not suit its ids")
         for name, lists in parts["graphs"].items():
             if name.endswith(".neighbors"):
                 _require(len(lists) in data.shape, "its neighbors do not suit its ids")
                 _require(-1 <= lists.min() <= lists.max() < len(lists), "a neighbor is unknown")
         graphs = GraphSet.restore(data, parts["graph_settings"], parts["graphs"])
-        return data, ranker, rater, graphs, dict(parts["report"])
+        report = dict(parts["report"])
     except ModelFileError:
         raise
     except _MISFIT as error:
@@ -78,6 +85,8 @@ def read(path: str | os.PathLike[str], loss: Any) -> Parts:
             f"{path} is not a consistent model ({type(error).__name__}: {error}). Save it again "
             "from the model, or train again."
         ) from error
+    ranker = with_code(ranker, unbound, loss, predict, init)
+    return data, ranker, ranker if is_rater else rater, graphs, report
 
 
 def _from_version_1(data: Dataset) -> Dataset:
@@ -88,10 +97,6 @@ def _from_version_1(data: Dataset) -> Dataset:
         if data.declared_scale or data.scale == seen
         else dataclasses.replace(data, declared_scale=seen)
     )
-
-
-def _without_code(trained: Trained | None) -> Trained | None:
-    return trained and dataclasses.replace(trained, loss=None)
 
 
 def _require(holds: Any, problem: str) -> None:

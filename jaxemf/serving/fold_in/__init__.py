@@ -1,0 +1,1 @@
+"""Rows for new people: the model's own loss, minimized over their rows with all else fixed."""
