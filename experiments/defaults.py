@@ -2,9 +2,10 @@
 
     python -m experiments.defaults FOLDER
 
-A weight that regularizes is the one whose validation RMSE is nearest the best on its worst data
-set; under SGD, in a three times longer run too, so that it holds at convergence. A weight that
-buys explainability is the largest that costs at most 1% of validation RMSE on every data set.
+A weight that regularizes is the one whose validation RMSE, or NDCG, is nearest the best on its
+worst data set; under SGD, in a three times longer run too, so that it holds at convergence. A
+weight that buys explainability is the largest that costs at most 1% of validation RMSE on every
+data set.
 """
 
 import argparse
@@ -20,6 +21,8 @@ REGULARIZING = {
     "mf": ("beta", [0.025, 0.03, 0.04, 0.05]),
     "etimf": ("beta", [0.01, 0.03, 0.1]),
     "tagicofi": ("beta", [0.03, 0.1, 0.3]),
+    "bpr": ("beta", [0.003, 0.01, 0.03]),
+    "ebpr": ("beta", [0.001, 0.003, 0.01]),
 }
 EXPLAINING = {
     "emf_user": ("lam", [0.005, 0.01, 0.02, 0.05]),
@@ -31,9 +34,9 @@ EXPLAINING = {
 
 
 def scores(loss, parts, grid):
-    """Validation RMSE: a row per cell, a column per data set."""
+    """Validation RMSE, or 1 / NDCG for a ranker: a row per cell, a column per data set."""
     tables = [jaxemf.sweep(loss, part, grid, validation=valid).table for part, valid in parts]
-    return np.stack([table["rmse"] for table in tables], axis=1)
+    return np.stack([t["rmse"] if "rmse" in t else 1 / t["ndcg"] for t in tables], axis=1)
 
 
 def pick(name, parts):
@@ -69,31 +72,25 @@ def change(loss, weight, data):
     return 1 - (with_it[:, :, None] == without[:, None]).any(2).mean()
 
 
-def report(sets, plot):
-    """Print every objective's test figures under its defaults, and draw the first set's."""
+def report(sets):
+    """Print every objective's test figures under its defaults."""
     metrics = ["rmse", "ndcg", "mep"]
     print("\n| Model |", *(f"{name} {metric} |" for name in sets for metric in metrics))
     print("|---" * (1 + len(sets) * len(metrics)) + "|")
     models = {"popular": jaxemf.baselines.popular, "biases only": jaxemf.baselines.biases}
     for name in [*REGULARIZING, *EXPLAINING, "asemf", "amf"]:
         models[f"`{name}`"] = lambda data, name=name: jaxemf.train(losses.named(name), data)
-    models["`fit`"], points = jaxemf.fit, {}
+    models["`fit`"] = jaxemf.fit
     for name, trainer in models.items():
         found = [jaxemf.evaluate(trainer(train), test) for train, test in sets.values()]
         cells = [f"{row[m]:.4f} |" if m in row else "|" for row in found for m in metrics]
         print(f"| {name} |", *cells, flush=True)
-        points[name.strip("`")] = found[0]
-    if plot:
-        shown = "popular", "mf", "emf_user", "asemf", "etimf", "fit"
-        figure = jaxemf.plots.trade_off({name: points[name] for name in shown})
-        figure.savefig(plot, dpi=90)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="see experiments/sources.py")
     parser.add_argument("--only", choices=["choose", "report"])
-    parser.add_argument("--plot", type=Path, help="where to draw NDCG against MEP")
     options = parser.parse_args()
     sets = {
         "100K": sources.ml_100k_with_people(options.folder),
@@ -102,7 +99,7 @@ def main():
     if options.only != "report":
         choose([split.random(train, 0.1, seed=1) for train, _ in sets.values()])
     if options.only != "choose":
-        report(sets, options.plot)
+        report(sets)
 
 
 if __name__ == "__main__":

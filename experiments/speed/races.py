@@ -18,6 +18,7 @@ from experiments.speed.rating import CORES
 from jaxemf import baselines, graphs, losses
 
 QUICK = 0.013, 0.23, 4  # ridge, step, epochs
+IMPLICIT_BPR = 64, 0.005, 0.001, 35  # rank, step, ridge, epochs: its best NDCG on validation rows
 
 
 class Race(NamedTuple):
@@ -87,6 +88,23 @@ def ours_ranking(source):
     return lambda: jaxemf.train(
         losses.ranking, source.train, rank=RANK, solver="spectral", epochs=1
     ), lambda model: _ndcg(model, source)
+
+
+def implicit_bpr(source):
+    from implicit.cpu.bpr import BayesianPersonalizedRanking
+
+    matrix = sp.csr_matrix(source.train.matrix).sign()
+
+    def fit():
+        model = BayesianPersonalizedRanking(*IMPLICIT_BPR[:3], iterations=IMPLICIT_BPR[3])
+        model.fit(matrix, show_progress=False)
+        return model.user_factors, model.item_factors
+
+    return fit, lambda factors: _ndcg(baselines.from_factors(source.train, *factors), source)
+
+
+def ours_bpr(source):
+    return lambda: jaxemf.train(losses.bpr, source.train, epochs=10), lambda m: _ndcg(m, source)
 
 
 def neighbors(side, peer):
@@ -184,6 +202,7 @@ RACES = {
     "Ranking to NDCG@10 ≥ 0.27": _duel(
         "ml-1m", "warm", 4, "implicit", ours_ranking, implicit_ranking
     ),
+    "BPR to implicit's best NDCG@10": _duel("ml-1m", "warm", 2, "implicit", ours_bpr, implicit_bpr),
     **{
         f"50 nearest {side}s": _duel(
             "ml-1m", "warm", 2, "implicit", neighbors(side, False), neighbors(side, True)

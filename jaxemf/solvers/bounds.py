@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxemf.objectives.arrays import Arrays, Params
+from jaxemf.objectives.start import reach
 from jaxemf.solvers.contract import Settings, Solver
 from jaxemf.solvers.derivatives import divide, per_row, row_sums
 
@@ -22,6 +23,7 @@ class Bound(NamedTuple):
 
     value: jax.Array
     params: Params  # with the rows that no rating reaches moved to the bound's minimum
+    least: Params  # with all rows moved there
     pull: Params
     stiffness: Params
     probe: Params  # the direction of largest curvature: a power iteration, one step per epoch
@@ -44,7 +46,13 @@ def bound(
     terms = jax.value_and_grad(lambda at: solver.formula.on_tables(at, arrays, settings.hyper))
     (value, gradient), (_, bent) = jax.jvp(terms, (params,), (probe,))
     gradient, bent = solver.trainable(gradient, settings), solver.trainable(bent, settings)
-    curvature = jax.tree.map(_norms, bent)
+    radius = jnp.sqrt(reach(arrays, params.user_bias is not None))
+
+    def curvature_of(x: jax.Array, g: jax.Array, bent: jax.Array) -> jax.Array:
+        """Raised where needed, so that no row is drawn further than the steps were sized for."""
+        return jnp.maximum(_norms(bent), _norms(g) / jnp.maximum(_norms(x), radius))
+
+    curvature = jax.tree.map(curvature_of, params, gradient, bent)
     users, items = arrays.user_counts, arrays.item_counts
     counts = Params(users, items, extras=jax.tree.map(jnp.zeros_like, curvature.extras))
     if params.user_bias is not None:
@@ -56,15 +64,16 @@ def bound(
     def share(x: jax.Array, g: jax.Array, c: jax.Array, n: jax.Array) -> jax.Array:
         return divide(g - per_row(c, x) * x, per_row(n, x))
 
-    def turn(old: jax.Array, new: jax.Array, c: jax.Array) -> jax.Array:
-        return jnp.where(per_row(c > 0, old), _unit(new), old)
+    def turn(old: jax.Array, new: jax.Array) -> jax.Array:
+        return jnp.where(per_row(_norms(new) > 0, old), _unit(new), old)
 
     return Bound(
         value,
         jax.tree.map(settle, params, gradient, curvature, counts),
+        jax.tree.map(lambda x, g, c: settle(x, g, c, 0 * c), params, gradient, curvature),
         jax.tree.map(share, params, gradient, curvature, counts),
         jax.tree.map(divide, curvature, counts),
-        jax.tree.map(turn, probe, bent, curvature),
+        jax.tree.map(turn, probe, bent),
     )
 
 

@@ -8,6 +8,7 @@ same result. Table terms are replaced once per epoch by a bound that treats each
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -31,6 +32,7 @@ _RARE = 20  # an item with this many ratings takes half steps
 _MOST_AT_ONCE = 8  # ratings of one row in a tile: a whole chunk
 _CROWD = 5  # a row with more ratings than this in every tile takes smaller steps
 _STRIDE = 0.14  # the two sides' steps add up, and (_MOST_AT_ONCE + _CROWD) times this is below 2
+_GROWTH = 3  # of a row's squared length, that the steps allow for
 _MARGIN_STRIDE = 0.05  # of one row, that a typical triple adds to another at the start
 
 
@@ -61,6 +63,7 @@ class State(NamedTuple):
     groups: tuple[Any, ...]  # the owners' Rows and the others', for each thread
     shell: Params  # the extras, and empty tables of the true width
     probe: Any  # see bounds.Bound; None without table terms
+    room: Any  # the squared length of a row up to which the steps are safe
 
 
 @dataclasses.dataclass(frozen=True)
@@ -157,7 +160,8 @@ def _step_sizes(solver: SGD, plan: Plan, params: Params, settings: Settings) -> 
     """Each row's step. The default is a share of the one that would fit a rating at once."""
     arrays, biased, some = plan.arrays, params.user_bias is not None, plan.sample
     norm, schedule = reach(arrays, biased), plan.tiles[1]
-    for vectors in (*d.partners(solver.formula, params, some), params.users, params.items):
+    norm = jnp.maximum(norm, _longest(params))
+    for vectors in d.partners(solver.formula, params, some):
         norm = jnp.maximum(norm, (vectors**2).sum(1).max())
     rate, samples = settings.learning_rate, solver.formula.has_triples
     if rate is None:
@@ -194,6 +198,11 @@ def _step_sizes(solver: SGD, plan: Plan, params: Params, settings: Settings) -> 
     return [steps if biased else steps._replace(bias=None) for steps in (users, items)]
 
 
+def _longest(params: Params) -> jax.Array:
+    """The largest squared length of a row."""
+    return jnp.maximum(*((table**2).sum(1).max() for table in (params.users, params.items)))
+
+
 def _arrange(solver: SGD, layout: Any, per_side: Sequence[Any]) -> tuple[Any, Any]:
     """Tables for (users, items) in the layout's order and width, as (owners, others)."""
     dealt = d.gather(per_side[0], layout.users.rows), d.gather(per_side[1], layout.items.rows)
@@ -206,7 +215,8 @@ def _init(solver: SGD, plan: Plan, params: Params, settings: Settings) -> State:
     counts = arrays.user_counts, arrays.item_counts
     rows = list(map(Rows, d.sides(params), _step_sizes(solver, plan, params, settings), counts))
     shell = Params(params.users[:0], params.items[:0], extras=params.extras)
-    state = State((_arrange(solver, arrays.layout, rows),), shell, None)
+    room = _GROWTH * jnp.maximum(_longest(params), reach(arrays, params.user_bias is not None))
+    state = State((_arrange(solver, arrays.layout, rows),), shell, None, room)
     if not solver.formula.table_terms:
         return solver.unpack(state)
     probe = bounds.first_probe(solver, arrays, params, settings)
@@ -228,12 +238,16 @@ def _bound(solver: SGD, arrays: Arrays, state: State, params: Params, settings: 
     bound = bounds.bound(solver, arrays, params, settings, state.probe)
     fields = bound.params, bound.pull, bound.stiffness
     moved = _arrange(solver, arrays.layout, list(zip(*map(d.sides, fields), strict=True)))
+    adapts = solver.decays and not solver.formula.has_triples
+    # Table terms may draw rows far out, where the ratings bend the loss more sharply.
+    room = jnp.maximum(state.room, _longest(bound.least) * adapts)
+    slower = functools.partial(jnp.multiply, state.room / room)
     rows = tuple(
-        old._replace(values=values, pull=pull, stiffness=stiffness)
+        Rows(values, jax.tree.map(slower, old.steps), old.counts, pull, stiffness)
         for old, (values, pull, stiffness) in zip(state.groups[0], moved, strict=True)
     )
     shell = state.shell.replace(extras=bound.params.extras)
-    return solver.unpack(State((rows,), shell, bound.probe)), bound.value
+    return solver.unpack(State((rows,), shell, bound.probe, room)), bound.value
 
 
 @kernel(static_argnums=0)
@@ -248,15 +262,18 @@ def _with_sampled(formula: Formula, arrays: Arrays, tiles: Stack, key: Any) -> S
     return tiles.with_sampled(formula, arrays.replace(key=key), dealt=True)
 
 
-def _update(rows: Rows, index: Any, times: Any, values: Side, gradient: Side, decay: Any) -> Rows:
-    """Step the rows at `index`, each of which holds `times` ratings here."""
+def _update(
+    rows: Rows, index: Any, times: Any, values: Side, gradient: Side, decay: Any, visits: Any
+) -> Rows:
+    """Step the rows at `index`, each of which holds `times` ratings in this one of its `visits`."""
 
     def move(table: Any, value: Any, slope: Any, step: Any, *bound: Any) -> jax.Array:
         step = step * decay
         if bound:
             pull, stiffness = bound
             slope += d.per_row(times, value) * (pull + d.per_row(stiffness, value) * value)
-            step /= 1 + step * stiffness * _MOST_AT_ONCE
+            at_once = jnp.maximum(_MOST_AT_ONCE, 2 * d.gather(rows.counts, index) / visits)
+            step /= 1 + step * stiffness * at_once
         return table.at[index].add(-d.per_row(step, slope) * slope, **d.IN_BOUNDS)
 
     known = (rows.steps,) if rows.pull is None else (rows.steps, rows.pull, rows.stiffness)
@@ -270,7 +287,8 @@ def _visit(
 ) -> tuple[tuple[Rows, Rows], jax.Array]:
     """One pass over tiles whose rows all lie in this group of owners and this group of others."""
     (hyper, mean, graphs, (remaining, pace), schedule), by_item = shared, shared[-1].by_item
-    tick = pace / (schedule.blocks * schedule.steps)
+    visits = schedule.blocks * schedule.steps
+    tick = pace / visits
 
     def scored(values: tuple[Side, Side]) -> tuple[Side, Side]:
         users = values[by_item]
@@ -290,8 +308,11 @@ def _visit(
             nothing = jnp.zeros_like(loss)
             loss = jax.lax.cond(tallied, lambda: d.tile_gradients(*at)[0], lambda: nothing)
         (slopes,) = pull(slopes)
-        own = _update(own, tile.owners, tile.sizes, values[0], slopes[0], decay)
-        return (own, _update(other, tile.others, tile.rated, values[1], slopes[1], decay)), loss
+        own = _update(own, tile.owners, tile.sizes, values[0], slopes[0], decay, visits)
+        return (
+            own,
+            _update(other, tile.others, tile.rated, values[1], slopes[1], decay, visits),
+        ), loss
 
     rows, loss = tiles.fold(step, rows)
     return rows, schedule.tally * loss

@@ -52,7 +52,9 @@ def test_learning_curves_break_between_stages():
 def test_a_heat_map_marks_a_failed_cell_and_never_picks_it(sweep):
     figure = plots.heat_map(sweep.rename(columns={"rank": ODD}), "beta", ODD, "rmse")
     ax = figure.axes[0]
-    np.testing.assert_array_equal(ax.images[0].get_array().filled(-1), [[0.93, 0.95], [-1, 0.92]])
+    np.testing.assert_array_equal(
+        ax.collections[0].get_array().filled(-1), [[0.93, 0.95], [-1, 0.92]]
+    )
     assert ax.patches[0].get_center().tolist() == [1, 1]
     assert {"diverged", SHOWN, "0.01", "16"} <= set(drawn(figure))
 

@@ -46,3 +46,29 @@ def test_a_gradient_holds_no_row_per_cell():
 
     program = jax.jit(jax.grad(total, (0, 1))).lower(left, right, links).compile()
     assert program.memory_analysis().temp_size_in_bytes < 40_000 * RANK * 4 / 2
+
+
+ROWS, COLS, COLUMN = (
+    np.array([7, 0, 299, 7]),
+    np.array([3, 199, 0, -1]),
+    np.arange(1.0, 301)[:, None],
+)
+
+
+@pytest.mark.parametrize("cells", [0, 1500, 20_000])
+@pytest.mark.parametrize("is_sorted", [True, False])
+def test_indexing_transposing_and_scaling_are_those_of_the_dense_matrix(cells, is_sorted):
+    links, dense, left, _ = random_links(cells)
+    if not is_sorted:
+        links = graphs.Links(links.rows[::-1], links.cols[::-1], links.values[::-1], links.shape)
+
+    def uses(s):
+        return (
+            s[5], s[ROWS], s[10:20, :5], s[:, COLS], s[ROWS, COLS], s[ROWS[:, None], COLS],
+            s.T[np.indices((200, 300))[0], np.arange(300)], left.T @ s, s.sum(), s.sum(-1),
+            (2 * s / COLUMN).sum(0), (COLUMN * -s * s).sum(1, keepdims=True), (s**2 * dense[0])[7],
+        )  # fmt: skip
+
+    for found, expected in zip(jax.jit(uses)(links), uses(dense), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4, strict=False)
+        assert found.shape == expected.shape

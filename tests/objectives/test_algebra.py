@@ -83,7 +83,7 @@ def test_terms_may_share_a_graph_or_a_weight():
             "graph 'w'",
         ),
         (lambda: losses.mf.then(losses.mf).then(losses.mf), "stages.*'mf'"),
-        (lambda: terms.laplacian("tau", 1.0, "tfidf"), "unknown graph"),
+        (lambda: jaxemf.prepare(terms.laplacian("tau", 1.0, "tfidf"), DATA), "unknown graph"),
         (lambda: losses.mf(PARAMS, arrays_of("mf"), {"lam": 1}), "unknown hyperparameter"),
         (lambda: losses.mf(PARAMS, DATA), "jaxemf.prepare"),
         (lambda: losses.mf(PARAMS.replace(items=PARAMS.items[1:]), arrays_of("mf")), "items has"),

@@ -28,6 +28,7 @@ from tests.objectives.common import (
 )
 
 OF_FIT = ["ranking", "rating"]
+SAMPLING = ["bpr", "ebpr"]  # their losses are random; see test_sampling.py
 each_objective = pytest.mark.parametrize("name", [*PAPERS, *OF_FIT])
 each_solver = pytest.mark.parametrize("solver", SOLVERS)
 PLACE_COLD_ITEMS = {"amf", "etimf", "tagicofi", *OF_FIT}
@@ -40,7 +41,7 @@ def compiled(name):
 
 
 def test_every_built_in_objective_is_held_to_a_contract():
-    assert {loss.name for loss in losses.BUILTIN.values()} == {*PAPERS, *OF_FIT}
+    assert {loss.name for loss in losses.BUILTIN.values()} == {*PAPERS, *OF_FIT, *SAMPLING}
 
 
 @each_objective

@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -14,6 +15,7 @@ from matplotlib.figure import Figure
 from jaxemf.text import plain
 
 BLUE, ORANGE, GRAY, RED = "#2b7bba", "#e08a1e", "#8a9099", "#c0392b"
+MARKERS = "osD^vP<X>*"
 _TITLES = {"xf": "xF", "hit_rate": "hit rate"} | {
     name: name.upper() for name in ("rmse", "mae", "ndcg", "map", "mep", "mer")
 }
@@ -21,6 +23,11 @@ _TITLES = {"xf": "xF", "hit_rate": "hit rate"} | {
 
 class _Displayed(Figure):
     """Shows once in a notebook, without pyplot and its global list of open figures."""
+
+    def savefig(self, *args: Any, **options: Any) -> None:
+        # Publishers refuse the Type 3 fonts that matplotlib embeds by default.
+        with mpl.rc_context({"pdf.fonttype": 42, "ps.fonttype": 42}):
+            super().savefig(*args, **options)
 
     def _repr_png_(self) -> bytes:
         image = io.BytesIO()
@@ -33,8 +40,12 @@ def canvas(
 ) -> tuple[Figure, list[Any]]:
     """The caller's axes or new ones, and their figure."""
     if ax is None:
-        ax = _Displayed(size, dpi=110, layout="constrained").subplots(1, panels)
-        for one in np.ravel(np.array(ax, object)):
+        figure, grid = (
+            _Displayed(size, dpi=110, layout="constrained"),
+            (-(-panels // 3), min(panels, 3)),
+        )
+        ax = [figure.add_subplot(*grid, place + 1) for place in range(panels)]
+        for one in ax:
             one.spines[["top", "right"]].set_visible(False)
     axes = list(np.ravel(np.array(ax, object)))
     return axes[0].figure.figure, axes

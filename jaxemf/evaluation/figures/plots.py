@@ -7,25 +7,28 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from matplotlib.transforms import Bbox
 
 from jaxemf.errors import DataError, SettingError, check_names
-from jaxemf.evaluation.evaluate import LOWER_IS_BETTER
 from jaxemf.evaluation.explainability import EXPLAINABILITY, explainability_curve
-from jaxemf.evaluation.figures.canvas import BLUE, GRAY, canvas, legend, literal, title_of
-from jaxemf.evaluation.figures.sweep_plot import finished, heat_map
+from jaxemf.evaluation.figures.canvas import MARKERS, canvas, legend, literal, title_of
+from jaxemf.evaluation.figures.frontier_plot import frontier, trade_off
+from jaxemf.evaluation.figures.sweep_plot import heat_map
 from jaxemf.evaluation.figures.tag_plot import tag_graph
 from jaxemf.graphs import GraphSet
 
 if TYPE_CHECKING:
     from jaxemf.serving.model import Model
 
-__all__ = ["explainability_curves", "heat_map", "learning_curves", "tag_graph", "trade_off"]
-
-_MARKERS = "osD^vP<X>*"
+__all__ = [
+    "explainability_curves",
+    "frontier",
+    "heat_map",
+    "learning_curves",
+    "tag_graph",
+    "trade_off",
+]
 
 
 def learning_curves(
@@ -90,7 +93,7 @@ def explainability_curves(
             if yardstick is None or yardstick.data is not curve.data:
                 yardstick = GraphSet(curve.data) if trained > 1 else curve.graphs
             curve = explainability_curve(curve, thetas, yardstick.explaining(graph), **options)
-        curve, marker = curve.sort_values("theta"), _MARKERS[place % len(_MARKERS)]
+        curve, marker = curve.sort_values("theta"), MARKERS[place % len(MARKERS)]
         for panel, metric in zip(axes, names, strict=False):
             (line,) = panel.plot(curve["theta"], curve[metric], marker=marker, ms=4, clip_on=False)
         entries.append((line, literal(name)))
@@ -101,65 +104,9 @@ def explainability_curves(
     return figure
 
 
-def trade_off(
-    table: pd.DataFrame | Mapping[str, Mapping[str, float]],
-    accuracy: str = "ndcg",
-    explainability: str = "mep",
-    label: str | None = None,
-    ax: Axes | None = None,
-) -> Figure:
-    """Accuracy against explainability, with the Pareto front: the points that no other beats.
-
-    Args:
-        table: a sweep's or a comparison's table, or results of `evaluate` by name.
-        label: the column that names each point; by default the index, unless it only counts.
-    """
-    if not isinstance(table, pd.DataFrame):
-        table = pd.DataFrame(map(dict, table.values()), index=list(table))
-    check_names("column", filter(None, [accuracy, explainability, label]), map(str, table.columns))
-    table = table[finished(table, accuracy).notna() & finished(table, explainability).notna()]
-    xs, ys = table[explainability].to_numpy(float), table[accuracy].to_numpy(float)
-    merit = -ys if accuracy in LOWER_IS_BETTER else ys
-    order = np.lexsort((-merit, -xs))
-    front = order[np.unique(np.maximum.accumulate(merit[order]), return_index=True)[1]]
-    beaten = np.setdiff1d(order, front)
-
-    figure, (panel, *_) = canvas(ax, (6.4, 4.4))
-    panel.plot(xs[front], ys[front], "o-", color=BLUE, zorder=3, label="Pareto front")
-    if len(beaten):
-        panel.plot(xs[beaten], ys[beaten], "o", color=GRAY, ms=5, label="dominated")
-    direction = "lower" if accuracy in LOWER_IS_BETTER else "higher"
-    panel.set(
-        xlabel=title_of(explainability), ylabel=f"{title_of(accuracy)} ({direction} is better)"
-    )
-    panel.margins(0.12)
-    panel.grid(alpha=0.25)
-    panel.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
-    if label or not pd.api.types.is_integer_dtype(table.index):
-        names = [literal(name, 24) for name in (table[label] if label else table.index)]
-        _name_points(panel, [(names[at], xs[at], ys[at]) for at in [*front, *beaten][:40]])
-    return figure
-
-
 def _named(models: Any) -> dict[Any, Any]:
     if not isinstance(models, Mapping | pd.DataFrame) and hasattr(models, "ranker"):
         return {models.ranker.loss_name: models}
     if not isinstance(models, Mapping) or not models:
         raise SettingError(f"pass a model or {{name: model}}, not this {type(models).__name__}.")
     return dict(models)
-
-
-def _name_points(ax: Axes, points: list[tuple[str, float, float]]) -> None:
-    """Put each name at the first free spot around its point; one with no room is left out."""
-    ax.figure.figure.draw_without_rendering()
-    taken = [Bbox([ax.transData.transform(point[1:])] * 2).padded(4) for point in points]
-    spots = [(reach * dx, reach * dy) for reach in (5, 16) for dx in (1, -1) for dy in (1, -1)]
-    for name, x, y in points:
-        for dx, dy in spots:
-            side: Any = {"ha": "left" if dx > 0 else "right", "va": "bottom" if dy > 0 else "top"}
-            text = ax.annotate(name, (x, y), (dx, dy), textcoords="offset points", size=9, **side)
-            box = text.get_window_extent()
-            if not box.count_overlaps(taken) and box.x0 > ax.bbox.x0 and box.x1 < ax.bbox.x1:
-                taken.append(box)
-                break
-            text.remove()

@@ -91,9 +91,10 @@ def _cells(ax: Axes, grid: np.ndarray, statuses: np.ndarray, best: Any, metric: 
     reach = 3 * (third - first) or np.inf
     limits = (low, min(high, third + reach)) if lower else (max(low, first - reach), high)
     colors = "viridis_r" if lower else "viridis"
-    image = ax.imshow(grid.T, colors, origin="lower", aspect="auto", vmin=limits[0], vmax=limits[1])
+    image = ax.pcolormesh(*map(np.arange, grid.shape), grid.T, cmap=colors, clim=limits)
     cut = "neither" if limits == (low, high) else "max" if lower else "min"
-    ax.figure.colorbar(image, ax=ax, label=title_of(metric), extend=cut)
+    bar: Any = ax.figure.colorbar(image, ax=ax, label=title_of(metric), extend=cut)
+    bar.solids.set(rasterized=False, edgecolor="face")  # so that a PDF holds no pixels
     ax.set_facecolor("#eceef0")
     roomy = max(grid.shape) <= _MOST_ANNOTATED
     for at, value in np.ndenumerate(grid):
