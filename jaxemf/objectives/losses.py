@@ -155,7 +155,7 @@ bpr = publish(
 )
 ebpr = publish(
     "ebpr",
-    terms.explainable_preference("item_neighbors") + terms.triple_ridge("beta", 0.003),
+    terms.explainable_preference("item_neighbors") + terms.triple_ridge("beta", 0.001),
     """bpr with each log σ weighted by W_ui (1 − W_uj), W = item_neighbors (Damak, Khenissi and
     Nasraoui 2021).""",
 )
