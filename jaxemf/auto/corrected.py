@@ -19,11 +19,11 @@ import scipy.sparse as sp
 
 from jaxemf.auto.interest import interest
 from jaxemf.auto.profiles import descriptions
-from jaxemf.auto.weights import Weights
 from jaxemf.data.dataset import Dataset
 from jaxemf.graphs import GraphSet
 from jaxemf.linalg import blocks
 from jaxemf.linalg.blocks import unit_rows
+from jaxemf.linalg.route import Route
 from jaxemf.objectives.arrays import Hyper
 from jaxemf.serving.scorers.scorer import FoldIn, Scorer
 
@@ -42,10 +42,10 @@ class Corrected(Scorer):
     known_items: np.ndarray
 
     def at(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        return self.base.at(users, items) + self._weights.at(self.errors, users, items)
+        return self.base.at(users, items) + self._route.at(self.errors, users, items)
 
     def rows(self, users: np.ndarray) -> np.ndarray:
-        return self.base.rows(users) + self._weights.rows(self.errors[users])
+        return self.base.rows(users) + self._route.rows(self.errors[users])
 
     def for_histories(self, histories: sp.csr_array, graphs: GraphSet, fold_in: FoldIn) -> Scorer:
         return _correct(fold_in(), histories, self.links, graphs.data.scale)
@@ -63,8 +63,8 @@ class Corrected(Scorer):
         )
 
     @cached_property
-    def _weights(self) -> Weights:
-        return Weights.of_links(self.links)
+    def _route(self) -> Route:
+        return Route.through(self.links)
 
 
 def corrected(data: Dataset, base: Scorer, hyper: Hyper) -> Scorer:

@@ -1,7 +1,8 @@
-"""The recommender that needs no choices: it tunes itself, refits, and says what it chose."""
+"""The recommender that needs no choices: it learns its own weights, and says what it found."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,77 +10,88 @@ import numpy as np
 import pandas as pd
 
 from jaxemf import runtime
-from jaxemf.auto import tune_ranker, tune_rater
+from jaxemf.auto import tune_rater
+from jaxemf.auto.blend import blend, earnings, kept_weights
+from jaxemf.auto.blended import REPEATS
+from jaxemf.auto.cases import Cases, cases
+from jaxemf.auto.holdouts import without_copies
 from jaxemf.data import split
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import check_count
-from jaxemf.linalg import blocks
-from jaxemf.linalg.nearest import Cosine
+from jaxemf.evaluation.evaluate import evaluate
+from jaxemf.graphs import GraphSet
+from jaxemf.graphs.building import check_switch
 from jaxemf.objectives import losses
 from jaxemf.serving.model import Model
+from jaxemf.serving.trained import Trained
 from jaxemf.solvers.prepare import choose_graphs
 from jaxemf.stderr import progress_bar
 from jaxemf.threads import one_blas_thread
+from jaxemf.training.train import train
 
-_METRICS = "ndcg", "rmse"
-_HELD_OUT = 0.12
-_COPY, _LONG = 0.8, 8  # a cosine and a length of history that two people do not reach by chance
-_FEWEST = 500  # ratings by people who have several; below it validation is noise
+_JUDGED = 2**25, 500, 2500  # scores, and the fewest and the most users, behind a reported NDCG
 
 
 @runtime.own_mesh()
 def fit(
     data: Dataset,
     *,
+    quick: bool = False,
     seed: int = 0,
     progress: bool | None = None,
     graphs: Mapping[str, Any] | None = None,
 ) -> Model:
     """The most accurate model that jaxemf can make of `data`, with nothing to choose.
 
-    Lists come from `losses.ranking` and ratings from `losses.rating`; clicks and counts get the
-    first alone. Each is tuned on a part of every user's ratings, and then trained on all of them.
-    Tags and features are used where there are any. The same seed gives the same model.
+    Lists come from `losses.blend` and ratings from `losses.rating`; clicks and counts get the
+    first alone. Times, order, repeats, tags, features and titles are used where there are any.
+    The same seed gives the same model.
 
     `model.report` holds, under "ranker" and "rater", the keywords with which `train` gives that
-    part; under "validation", the NDCG@10 and RMSE that they reached; and under "trials", a table
-    of every setting that was tried. Data too small to validate on get the defaults.
+    part; under "validation", the NDCG@10 and RMSE on held-out rows; and under "graphs", a table of
+    what each graph earned. Data too small to validate on get the defaults.
 
     Args:
+        quick: make only lists, from a few graphs and without times.
         progress: show a bar on stderr; by default only in a terminal or a notebook.
         graphs: by name, settings of the graphs behind explanations, as for `train`.
     """
     chosen, seed = choose_graphs(losses.mf, data, graphs), check_count("seed", seed, 0)
-    parts = {"ranker": tune_ranker} | ({"rater": tune_rater} if data.feedback == "ratings" else {})
-    distinct = _without_copies(data)
-    enough = distinct.user_counts[distinct.user_counts > 1].sum() >= _FEWEST
-    halves = split.per_user(distinct, _HELD_OUT, seed) if enough else None
+    rates = not check_switch("quick", quick) and data.feedback == "ratings"
+    with one_blas_thread(), progress_bar(progress, 0, "fit", " steps") as bar:
+        found = cases(data, quick, seed)
+        bar.update()
+        ranker = train(blend, data, graphs={"cases": found}, progress=False).ranker
+        bar.update()
+        settings = {"graphs": {"cases": {"quick": quick, "seed": seed}}} if quick or seed else {}
+        report: dict[str, Any] = {"ranker": settings, "graphs": earnings(ranker.params, found)}
+        report |= {"horizon": next(iter(found.holdouts)), "validation": _validation(ranker, found)}
+        rater, trials = None, []
+        if rates:
+            distinct = without_copies(data)
+            if distinct.user_counts[distinct.user_counts > 1].sum() >= 500:
+                trials = tune_rater.tune(data, *split.per_user(distinct, 0.12, seed), seed, bar)
+            best = trials[-1] if trials else tune_rater.first_settings(data)
+            rater, report["rater"] = tune_rater.solve(data, best, seed)
+            report["validation"] |= {"rmse": best["rmse"]} if trials else {}
+        report["trials"] = pd.DataFrame(
+            [{"part": "rater", "chosen": t is trials[-1], **t} for t in trials]
+        )
+    return Model(data, ranker, rater, chosen, report)
 
-    trained, report, table = {}, {}, []
-    reached: dict[str, float] = {}
-    with one_blas_thread(), progress_bar(progress, 0, "fit", " models") as bar:
-        for name, part in parts.items():
-            trials = part.tune(data, *halves, seed, bar) if halves else []
-            settings = trials[-1] if trials else part.first_settings(data)
-            trained[name], report[name] = part.solve(data, settings, seed)
-            bar.update()
-            reached |= {metric: settings[metric] for metric in _METRICS if metric in settings}
-            table += [{"part": name, "chosen": trial is settings, **trial} for trial in trials]
-    report |= {"validation": reached, "trials": pd.DataFrame(table)}
-    return Model(data, trained["ranker"], trained.get("rater"), chosen, report)
 
-
-def _without_copies(data: Dataset) -> Dataset:
-    """One of each group of users with nearly the same history, as from a double import.
-
-    A copy holds the other's held-out ratings, and validation would reward memorizing them.
-    """
-    users = np.flatnonzero(data.user_counts >= _LONG)
-    if len(users) < 2:
-        return data
-    histories = data.matrix[users]
-    # Liked or not, so that those who rated the same items differently are no copies.
-    signs = np.where(histories.data >= np.float32(data.liked), np.float32(1), np.float32(-1))
-    nearest, cosines = Cosine(blocks.refill(histories, signs)).nearest(4)
-    copies = users[((cosines > _COPY) & (nearest < np.arange(len(users))[:, None])).any(axis=1)]
-    return data.take(~np.isin(data.user_rows, copies)) if len(copies) else data
+def _validation(ranker: Trained, found: Cases) -> dict[str, float]:
+    """The NDCG@10 of the lists that `recommend` makes, from graphs that never saw the test rows."""
+    weights, reached = kept_weights(ranker.params, found), {}
+    for name in filter(found.holdouts.__contains__, [next(iter(found.holdouts)), REPEATS]):
+        known, held, targets, _ = found.holdouts[name]
+        if held is None or not targets.nnz:
+            continue
+        users = np.random.default_rng(0).permutation(np.flatnonzero(np.diff(targets.indptr)))
+        users = users[: np.clip(_JUDGED[0] // len(known.items), *_JUDGED[1:])]
+        scorer = found.blended(known, {name: weights[name]}, held_out=True)
+        model = Model(known, dataclasses.replace(ranker, scorer=scorer), None, GraphSet(known))
+        test = held.take(np.isin(held.user_rows, users))
+        scores = evaluate(model, test, metrics="ndcg", repeat=name == REPEATS)
+        reached["ndcg" if name != REPEATS else "ndcg with repeats"] = scores["ndcg"]
+    return reached

@@ -60,6 +60,7 @@ class Contents:
     columns: Mapping[str, Mapping[str, list[Any]]] = dataclasses.field(default_factory=dict)
     not_rated: tuple[Any, ...] | None = None
     event_weights: Mapping[str, float] | None = None
+    horizon: Literal["any", "next", "now"] | None = None
 
     def __len__(self) -> int:
         return len(self.ratings)

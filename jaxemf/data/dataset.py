@@ -40,6 +40,8 @@ class Dataset(Contents):
         columns: for each table, the columns that were read in each role, and the unused ones.
         dropped: how many rows of the input were left out or merged, by reason.
         is_part: whether some ratings were held out, by `take` or a split.
+        horizon: where a split's test rows lie: at "any" time, "next" in each user's history, or
+            after all of these, "now". `fit` validates likewise.
     """
 
     @classmethod

@@ -19,14 +19,15 @@ NEWCOMER = "new"  # the user id of a history that names none
 
 
 def as_table(ratings: Any) -> Any:
-    """One person's `{item: rating}`, or their items, as a frame; anything else as it is."""
+    """One person's `{item: rating}`, or their items in order, as a frame; anything else as it is."""
     if isinstance(ratings, Mapping) and any(map(pd.api.types.is_list_like, ratings.values())):
         return pd.DataFrame(ratings)
     if isinstance(ratings, Mapping | pd.Series):
         ratings = dict(ratings.items())
         return pd.DataFrame({"item": as_index(ratings), "rating": list(ratings.values())})
     if isinstance(ratings, list | tuple | set):
-        return pd.DataFrame({"item": as_index(ratings)})
+        frame = pd.DataFrame({"item": as_index(ratings)})
+        return frame if isinstance(ratings, set) else frame.assign(timestamp=frame.index)
     return ratings
 
 

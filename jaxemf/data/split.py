@@ -7,6 +7,7 @@ pair stay out of training. For a given seed, the order of the rows does not chan
 other splits ignore time, and keep all the events of a pair together.
 """
 
+import dataclasses
 import numbers
 from typing import Any
 
@@ -19,6 +20,7 @@ from jaxemf.data.dataset import Dataset
 from jaxemf.data.events import pair_keys
 from jaxemf.data.filters import filter_counts
 from jaxemf.data.ids import rows_of
+from jaxemf.data.timeline import Horizon
 from jaxemf.errors import DataError, SettingError, check_count
 
 __all__ = [
@@ -73,7 +75,7 @@ def latest(data: Dataset, n: int = 1, *, test_fraction: float | None = None) -> 
 
     events, times = data.events, _times(data)
     if data.log is None:
-        return _parts(data, last(data.user_rows, times, _lots(data, 0)))
+        return _parts(data, last(data.user_rows, times, _lots(data, 0)), horizon="next")
     # Lines for one pair at one time are one choice.
     chosen = (events.values > 0) | (data.feedback == "ratings")
     choices = pd.DataFrame({"user": events.users, "item": events.items, "time": times})[chosen]
@@ -86,7 +88,7 @@ def latest(data: Dataset, n: int = 1, *, test_fraction: float | None = None) -> 
     np.minimum.at(cuts, users[held], when[held])
     test = times > cuts[events.users]
     test[chosen] = held[grouped.ngroup()]
-    return _event_parts(data, test)
+    return _event_parts(data, test, "next")
 
 
 def by_time(data: Dataset, test_fraction: float = 0.1, *, at: Any = None) -> Parts:
@@ -103,7 +105,7 @@ def by_time(data: Dataset, test_fraction: float = 0.1, *, at: Any = None) -> Par
             at = pd.Timestamp(at).timestamp()
         except (TypeError, ValueError):
             raise SettingError(f"at must be a date such as '2020-01-31', not {at!r}.") from None
-    return _event_parts(data, times >= at)
+    return _event_parts(data, times >= at, "now")
 
 
 def k_fold(data: Dataset, folds: int = 5, seed: int = 0) -> list[Parts]:
@@ -144,21 +146,21 @@ def pool(
     return _parts(data, lots < tested, np.append(np.zeros(tested, bool), drawn)[lots])
 
 
-def _parts(data: Dataset, test: np.ndarray, train: np.ndarray | None = None) -> Parts:
-    return _checked(data, data.take(~test if train is None else train), data.take(test))
+def _parts(data: Dataset, test: np.ndarray, train: Any = None, horizon: Horizon = "any") -> Parts:
+    return _checked(data, data.take(~test if train is None else train), data.take(test), horizon)
 
 
-def _event_parts(data: Dataset, test: np.ndarray) -> Parts:
-    return _checked(data, data.take_events(~test), data.take_events(test))
+def _event_parts(data: Dataset, test: np.ndarray, horizon: Horizon) -> Parts:
+    return _checked(data, data.take_events(~test), data.take_events(test), horizon)
 
 
-def _checked(data: Dataset, train: Dataset, test: Dataset) -> Parts:
+def _checked(data: Dataset, train: Dataset, test: Dataset, horizon: Horizon) -> Parts:
     if not (len(train) and len(test)):
         raise DataError(
             f"this split of {len(data):,} ratings leaves none to "
             f"{'test' if len(train) else 'train'} on. Use more ratings or another split."
         )
-    return train, test
+    return dataclasses.replace(train, horizon=horizon), test
 
 
 def _first(users: np.ndarray, counts: np.ndarray, ranks: np.ndarray, quota: Any) -> np.ndarray:

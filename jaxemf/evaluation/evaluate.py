@@ -29,7 +29,7 @@ RATING = ("rmse", "mae")
 METRICS = (*RATING, *RANKING, *EXPLAINABILITY, "coverage")
 LOWER_IS_BETTER = frozenset(RATING)
 _KEYWORDS = ("n", "metrics", "graph", "theta", "candidates", "gain", "scale")
-_OPTIONS = ("allow", "deny", "explainable_only", "explainability", "mesh")
+_OPTIONS = ("allow", "deny", "explainable_only", "explainability", "mesh", "repeat", "horizon")
 COUNTS = ("users_scored", "users_skipped", "users_fallback", "repeats_skipped")
 
 
@@ -109,7 +109,8 @@ def evaluate(
         gain: for NDCG, 1 for a relevant item, the rating r, or 2^r − 1. Where the scale goes
             below 0, r counts from its low end.
         scale: "unit" divides rating errors by the width of the scale.
-        options: as for `Model.recommend`, such as `explainable_only=True`.
+        options: as for `Model.recommend`, such as `explainable_only=True`. With `repeat=True`,
+            later repeats count as test rows. `horizon` is by default where the test rows lie.
     """
     check_names("candidate set", [candidates], ("unseen", "test"))
     check_names("gain", [gain], ("binary", "linear", "exponential"))
@@ -123,7 +124,8 @@ def evaluate(
     if np.ndim(theta):
         raise SettingError("evaluate takes one theta. For many, use jaxemf.explainability_curve.")
     n, thetas, data = check_count("n", n), explainability.checked_thetas(theta), model.data
-    rows = held_out(data, test)
+    rows = held_out(data, test, options.get("repeat", False))
+    horizon = options.setdefault("horizon", rows.horizon)
     relevant = (
         np.ones(len(rows.users), bool) if rows.ratings is None else rows.ratings >= data.liked
     )
@@ -152,7 +154,7 @@ def evaluate(
             items = lists_of(served)
             places = np.where(items >= 0, values_at(rows.positions, scored[:, None], items) - 1, -1)
         else:
-            places = _order_test_items(model, rows, width)[scored]
+            places = _order_test_items(model, rows, width, horizon)[scored]
         judged = _judge(rows, places, scored, relevant, _gains(model, rows, relevant, gain), n)
         found |= {name: (scored, RANKING[name](judged).astype(float)) for name in ranked}
     if explained:
@@ -248,9 +250,10 @@ def _gains(model: Model, rows: HeldOut, relevant: np.ndarray, gain: str) -> np.n
     return grades if gain == "linear" else np.exp2(grades) - 1
 
 
-def _order_test_items(model: Model, rows: HeldOut, width: int) -> np.ndarray:
+def _order_test_items(model: Model, rows: HeldOut, width: int, horizon: Any) -> np.ndarray:
     """Each user's best test rows. As in `recommend`, a cold user goes by popularity."""
-    scorer, (users, items) = model.ranker.scorer, map(known, rows[:2], model.data.shape)
+    scorer = model.ranker.scorer.for_horizon(horizon, False)
+    users, items = map(known, rows[:2], model.data.shape)
     placed = (items >= 0) & scorer.known_items[items]
     personal = (users >= 0) & scorer.known_users[users]
     scores = np.full(len(users), -np.inf, np.float32)

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from jaxemf.data.dataset import Dataset
 from jaxemf.data.events import pair_keys
 from jaxemf.data.ids import locate
+from jaxemf.data.timeline import Horizon, horizon_of
 from jaxemf.errors import DataError
 
 
@@ -21,6 +22,7 @@ class HeldOut(NamedTuple):
         ratings: None if the test rows are bare pairs.
         positions: users × items, each pair's position counted from 1.
         repeats: how many pairs were left out, as later repeats of training pairs.
+        horizon: where the pairs lie in time, if that is known.
     """
 
     users: np.ndarray
@@ -28,10 +30,14 @@ class HeldOut(NamedTuple):
     ratings: np.ndarray | None
     positions: sp.csr_array
     repeats: int = 0
+    horizon: Horizon | None = None
 
 
-def held_out(data: Dataset, test: Any) -> HeldOut:
-    """Read a Dataset, frame or path. Refuses rows of which `data` knows something already."""
+def held_out(data: Dataset, test: Any, repeat: bool = False) -> HeldOut:
+    """Read a Dataset, frame or path. Refuses rows of which `data` knows something already.
+
+    Later repeats of training pairs are kept only under `repeat`.
+    """
     if isinstance(test, HeldOut):  # read once, for many models of the same data
         return test
     test = data.further(test)
@@ -74,15 +80,20 @@ def held_out(data: Dataset, test: Any) -> HeldOut:
             f"{example(leaked)}. That leak would flatter the model. Remove those rows from the "
             "tags table and train again; in Python, train on data.without_tags_on(test)."
         )
+    horizon = horizon_of(data, users[test.user_rows], test.timestamps)
+    repeats &= not repeat
     if repeats.all():
-        raise DataError("every test row repeats a training pair, and lists hold only new items.")
+        raise DataError(
+            "every test row repeats a training pair, and lists hold only new items. To list those "
+            "too, pass repeat=True."
+        )
 
     users, items = users[test.user_rows[~repeats]], items[test.item_rows[~repeats]]
     shape = max(n_users, users.max() + 1), max(n_items, items.max() + 1)
     positions = sp.csr_array((np.arange(1, len(users) + 1, dtype=np.int32), (users, items)), shape)
     rated = (test.feedback, data.feedback) != ("counts", "ratings")
     ratings = test.ratings[~repeats] if rated else None
-    return HeldOut(users, items, ratings, positions, int(repeats.sum()))
+    return HeldOut(users, items, ratings, positions, int(repeats.sum()), horizon)
 
 
 def known(rows: np.ndarray, size: int) -> np.ndarray:

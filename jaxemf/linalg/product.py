@@ -267,9 +267,9 @@ class Repeated:
         return jax.device_put(as_entries(self.matrix, self.matrix.shape[0]))
 
 
-def compiles(matrix: sp.csr_array) -> bool:
+def compiles(matrix: Block) -> bool:
     """Whether products with a matrix of this size are worth `multiply`'s compilation."""
-    large = matrix.nnz >= _COMPILED_ENTRIES
+    large = matrix.size >= _COMPILED_ENTRIES
     return large and runtime.can_compute() and runtime.profile().sparse_tiles
 
 

@@ -219,6 +219,7 @@ class Objective:
             return check_shapes(params, arrays)
         for stage in self.stages:
             ours = [t.name for t in stage.terms if t.per_pair or is_shipped(t.function)]
+            ours = ours if self.init is None or stage.formula.pair_terms else []
             if needs := ours + ["frozen"] * bool(stage.frozen):
                 raise SettingError(
                     f"{needs[0]} in {stage.name} needs Params, such as model.params, not a "

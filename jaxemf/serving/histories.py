@@ -7,6 +7,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
+from jaxemf.data.events import Events
 from jaxemf.data.histories import NEWCOMER, as_table, history_table
 from jaxemf.data.ids import as_index, parse_ids, rows_of
 from jaxemf.data.reading.options import Options
@@ -15,12 +16,13 @@ from jaxemf.errors import DataError, UnknownIdError
 
 def read_histories(
     data: Dataset, ratings: Any, skip_unknown: bool
-) -> tuple[pd.Index, sp.csr_array]:
-    """The people in `ratings` (see `Model.recommend_for`), and their ratings of `data`'s items."""
+) -> tuple[pd.Index, sp.csr_array, Events]:
+    """The people in `ratings` (see `Model.recommend_for`), their ratings, and the events of those."""
     if not isinstance(ratings, Dataset):
         ratings = history_table(data, as_table(ratings), Options())
     if not len(ratings):
-        return as_index([NEWCOMER]), sp.csr_array((1, len(data.items)), dtype=np.float32)
+        empty = sp.csr_array((1, len(data.items)), dtype=np.float32)
+        return as_index([NEWCOMER]), empty, Events(empty.indices, empty.indices, empty.data, None)
     ratings = data.further(ratings)
     _check_values(data, ratings)
     items = parse_ids(data.items, ratings.items)[ratings.item_rows]
@@ -33,7 +35,11 @@ def read_histories(
     known, shape = item_rows >= 0, (served.sum(), len(data.items))
     person_rows = (np.cumsum(served) - 1)[ratings.user_rows]
     entries = ratings.ratings[known], (person_rows[known], item_rows[known])
-    return ratings.users[served], sp.csr_array(entries, shape=shape)
+    rows, events = np.full(len(ratings.items), -1), ratings.events
+    rows[ratings.item_rows] = item_rows
+    events = events.where((rows[events.items] >= 0) & served[events.users])
+    events = events._replace(users=(np.cumsum(served) - 1)[events.users], items=rows[events.items])
+    return ratings.users[served], sp.csr_array(entries, shape=shape), events
 
 
 def _check_values(data: Dataset, history: Dataset) -> None:

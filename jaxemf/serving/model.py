@@ -13,6 +13,7 @@ import pandas as pd
 
 from jaxemf.data.dataset import Dataset
 from jaxemf.data.ids import TEXT, locate, rows_of
+from jaxemf.data.timeline import Horizon
 from jaxemf.errors import DataError, SettingError, UnknownIdError, check_count, check_names
 from jaxemf.graphs import GraphSet
 from jaxemf.serving.histories import read_histories
@@ -93,6 +94,8 @@ class Model:
             return "this model learned from clicks or counts. Use recommend, or train on ratings"
         if self.rater:
             return None
+        if ranker.loss_name == "blend" and self.report:
+            return "fit(quick=True) makes only lists. Use recommend, or fit without it"
         if ranker.settings.get("builtin", True):
             return f"{ranker.loss_name} only orders the items. Use recommend, and measure 'ndcg'"
         return (
@@ -136,6 +139,8 @@ class Model:
         explainability: float = 0.0,
         graph: Any = "user_neighbors",
         mesh: Mesh | None = None,
+        repeat: bool = False,
+        horizon: Horizon | None = None,
     ) -> pd.DataFrame:
         """Each user's best unseen items: user, position, item, score[, title][, explanation].
 
@@ -153,10 +158,15 @@ class Model:
                 and 50th best score. The `score` column leaves the bonus out.
             graph: the name of any users × items graph, or a built one.
             mesh: devices to spread the users over.
+            repeat: let items that the user has already chosen be listed too.
+            horizon: for a model that `fit` made from times: what people choose "now", what comes
+                "next" after their last choice, or what they like at "any" time. By default, and if
+                that one was not learned, it is `report["horizon"]`.
         """
         ids = self.data.users
         rows = np.arange(len(ids)) if users is None else rows_of(ids, users, "user")
-        options = Options(self._allowed(allow, deny), explainable_only, explainability, graph, mesh)
+        shaping = explainable_only, explainability, graph, mesh, repeat, horizon
+        options = Options(self._allowed(allow, deny), *shaping)
         return self._lists(self._users, ids, rows, n, explain, options)
 
     def recommend_for(
@@ -172,18 +182,21 @@ class Model:
         explainability: float = 0.0,
         graph: str = "user_neighbors",
         mesh: Mesh | None = None,
+        repeat: bool = False,
+        horizon: Horizon | None = None,
     ) -> pd.DataFrame:
         """`recommend` for new people, or for edited histories, with no retraining.
 
         Args:
-            ratings: a table of [user,] item, rating, or one person's `{item: rating}`. A model of
-                counts also takes a list of items. Under a training user's id, the history takes
+            ratings: a table of [user,] item, rating[, timestamp], or one person's `{item: rating}`.
+                A model of counts also takes a list of items, oldest first. Under a training user's id, the history takes
                 the place of theirs. An empty history gets popular items.
             unknown: "raise" for an item that the model lacks, or "skip" its rating.
         """
         check_names("choice for unknown ids", [unknown], ("raise", "skip"))
-        options = Options(self._allowed(allow, deny), explainable_only, explainability, graph, mesh)
-        people, histories = read_histories(self.data, ratings, unknown == "skip")
+        shaping = explainable_only, explainability, graph, mesh, repeat, horizon
+        options = Options(self._allowed(allow, deny), *shaping)
+        people, histories, events = read_histories(self.data, ratings, unknown == "skip")
         # Nobody is their own neighbor.
         own = locate(self.data.users, people)
 
@@ -192,14 +205,20 @@ class Model:
 
             return fold_in(self.ranker, self.graphs, histories, own)
 
-        scorer = self.ranker.scorer.for_histories(histories, self.graphs, factors)
+        scorer = self.ranker.scorer.for_events(events, histories, self.graphs, factors)
         group = People(scorer, self.graphs, histories, self._users, own)
         return self._lists(group, people, np.arange(len(people)), n, explain, options)
 
-    def explain(self, user: Any, item: Any) -> Explanation:
-        """The evidence for one item and one user. It prints as text and displays as HTML."""
+    def explain(
+        self, user: Any, item: Any, *, repeat: bool = False, horizon: Horizon | None = None
+    ) -> Explanation:
+        """The evidence for one item and one user. It prints as text and displays as HTML.
+
+        `repeat` and `horizon` say which of `recommend`'s scores is attributed.
+        """
         pair = _one_row(self.data.users, user, "user"), _one_row(self.data.items, item, "item")
-        return self._users.explain(*pair, as_text=False)[0]
+        options = Options(self._allowed(None, None), False, 0.0, None, None, repeat, horizon)
+        return self._users.explain(*pair, False, options)[0]
 
     def similar_items(
         self, item: Any, n: int = 10, explain: bool = True, *, allow: Any = None, deny: Any = None
@@ -251,12 +270,15 @@ class Model:
         explainability: float = 0.0,
         graph: Any = "user_neighbors",
         mesh: Mesh | None = None,
+        repeat: bool = False,
+        horizon: Horizon | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """`recommend` over rows: [users, n] item rows and scores, padded with -1 and -inf.
 
         User row -1 gets popular items. `allow` and `deny` are raw ids here too.
         """
-        options = Options(self._allowed(allow, deny), explainable_only, explainability, graph, mesh)
+        shaping = explainable_only, explainability, graph, mesh, repeat, horizon
+        options = Options(self._allowed(allow, deny), *shaping)
         return self._users.top(np.asarray(user_rows, np.intp), check_count("n", n), options)
 
     def _lists(
@@ -276,7 +298,7 @@ class Model:
         people, items = people[at[0]], items[at]
         columns = {"user": ids.take(people), **self._item_columns(at[1], items, scores[at])}
         if explain:
-            reasons = group.explain(people, items, as_text=explain != "structured")
+            reasons = group.explain(people, items, explain != "structured", options)
             columns["explanation"] = reasons if explain == "structured" else pd.array(reasons, TEXT)
         return pd.DataFrame(columns, copy=False)
 

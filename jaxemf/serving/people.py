@@ -13,8 +13,10 @@ import scipy.sparse as sp
 from jax.sharding import Mesh
 
 from jaxemf import runtime
-from jaxemf.errors import SettingError
+from jaxemf.data.timeline import HORIZONS
+from jaxemf.errors import SettingError, check_names
 from jaxemf.graphs import Graph, GraphSet
+from jaxemf.graphs.building import check_switch
 from jaxemf.linalg.top import best_of
 from jaxemf.serving import top
 from jaxemf.serving.scorers.fallback import popularity
@@ -35,8 +37,12 @@ class Options:
     explainability: float
     graph: Any
     mesh: Mesh | None
+    repeat: bool = False
+    horizon: str | None = None
 
     def __post_init__(self) -> None:
+        check_switch("repeat", self.repeat)
+        check_names("horizon", [self.horizon or "any"], HORIZONS)
         weight = self.explainability
         if not isinstance(weight, numbers.Real) or not 0 <= weight < math.inf:
             raise SettingError(
@@ -94,13 +100,14 @@ class People:
         personal, allowed = self.is_personal(people), options.allowed & self.scorer.known_items
         if personal.any():
             candidates = top.Candidates(
-                self.histories,
+                sp.csr_array(self.histories.shape) if options.repeat else self.histories,
                 allowed,
                 self.explainer.supported if options.explainable_only else None,
                 self.graph(options.graph).rows if options.explainability else None,
                 float(options.explainability),
             )
-            found = top.top(self.scorer, people[personal], n, candidates, options.mesh)
+            scorer = self.scorer.for_horizon(options.horizon, options.repeat)
+            found = top.top(scorer, people[personal], n, candidates, options.mesh)
             items[personal], scores[personal] = found
         # Popularity is no evidence about a person. Someone cold has no ratings to leave out.
         if not personal.all() and not options.explainable_only:
@@ -113,13 +120,16 @@ class People:
         """False for someone cold, and for row -1."""
         return (people >= 0) & self.known[people]
 
-    def explain(self, people: np.ndarray, items: np.ndarray, as_text: bool) -> np.ndarray:
+    def explain(
+        self, people: np.ndarray, items: np.ndarray, as_text: bool, options: Options
+    ) -> np.ndarray:
         """An `Explanation`, or its text, for each pair."""
         reasons = np.empty(len(people), object)
         personal = self.is_personal(people)
         # The score of a cold item means nothing, so nothing is attributed to it.
         scored = self.scorer.known_items[items]
-        scorer = self.scorer.for_many(len(np.unique(people)))
+        scorer = self.scorer.for_horizon(options.horizon, options.repeat)
+        scorer = scorer.for_many(len(np.unique(people)))
         for attributed in (True, False):
             pairs = np.flatnonzero(personal & (scored == attributed))
             for start in range(0, len(pairs), _EXPLAINED):

@@ -19,7 +19,7 @@ from jaxemf.errors import SettingError
 from jaxemf.graphs import GraphSet
 from jaxemf.graphs.cache import Once
 from jaxemf.objectives import losses
-from jaxemf.objectives.arrays import Arrays, is_biased
+from jaxemf.objectives.arrays import Arrays, Params, is_biased
 from jaxemf.objectives.identity import is_shipped, shapes
 from jaxemf.objectives.objective import Objective
 from jaxemf.objectives.start import choose_rank, initialize, is_function, rank_of
@@ -162,11 +162,11 @@ class Job:
         if own.predict:
             settings["predict"] = getattr(own.predict, "__name__", type(own.predict).__name__)
         scale = rating_scale(self.data, self.normalize)
-        scorer: Scorer = (
-            predicted(self._program(params), params, self.arrays, scale)
-            if own.predict
-            else factors(last.solver.formula, params, self.arrays, scale)
-        )
+        scorer: Any = None  # a pytree without `predict` has only the objective's own scorer
+        if own.predict:
+            scorer = predicted(self._program(params), params, self.arrays, scale)
+        elif isinstance(params, Params):
+            scorer = factors(last.solver.formula, params, self.arrays, scale)
         if self.objective.scorer:
             scorer = self.objective.scorer(scorer, params, hyper, self.graphs)
             if not (isinstance(scorer, Scorer) and Scorer.fits(scorer, *self.data.shape)):

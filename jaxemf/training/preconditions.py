@@ -18,7 +18,7 @@ _ALIKE = 0.9  # of counts: a few repeated clicks tell a loss on rated pairs no m
 
 def require_predict(objective: Objective, params: Any) -> None:
     """Refuse parameters from which nobody has said how to predict."""
-    if not (isinstance(params, Params) or objective.predict):
+    if not (isinstance(params, Params) or objective.predict or objective.scorer):
         raise SettingError(
             f"init is a {type(params).__name__}, so nothing says what {objective.name} predicts. "
             "Pass predict=, a function of (params, arrays, users, items)."

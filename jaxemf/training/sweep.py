@@ -172,7 +172,7 @@ def sweep(
     wanted = [select, *shaped, *([metrics] if isinstance(metrics, str) else metrics)]
     check_names("metric", wanted, METRICS)
     wanted = [name for name in METRICS if name in wanted or (rated and name in ("rmse", "mae"))]
-    tests, file = [held_out(*parts) for parts in splits], None
+    tests, file = [held_out(*parts, evaluation.get("repeat", False)) for parts in splits], None
     judges: list[Any] = [
         functools.partial(on_one_yardstick(base, evaluation), test=test)
         for base, test in zip(bases, tests, strict=True)

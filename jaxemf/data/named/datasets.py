@@ -3,6 +3,7 @@
 The published ones are for research use; see each one's README for its terms and citation.
 """
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable
@@ -93,7 +94,7 @@ def load_split(
     check_names("split", [split], [f"u{label}" for label in "12345ab"])
     data, trained = published.movielens_100k_split(_source(name, path), split)
     in_training = np.arange(len(data)) < trained
-    return data.take(in_training), data.take(~in_training)
+    return dataclasses.replace(data.take(in_training), horizon="any"), data.take(~in_training)
 
 
 def _source(name: str, path: str | os.PathLike[str] | None) -> published.Source:

@@ -10,6 +10,7 @@ from jaxemf.data import side
 from jaxemf.data.dataset import Dataset
 from jaxemf.data.ids import TEXT
 from jaxemf.graphs import GraphSet
+from jaxemf.objectives.arrays import Params
 from jaxemf.serving.trained import Trained
 
 Parts = tuple[Dataset, Trained, Trained | None, GraphSet, dict[str, Any]]  # of a `Model`
@@ -40,7 +41,8 @@ def without_departed(model: Parts) -> Parts:
         if stays.all():
             return trained
         params = trained.params
-        if not trained.settings.get("predict"):  # whose rows must stay where it looks for them
+        # Under a `predict`, rows must stay where it looks for them.
+        if isinstance(params, Params) and not trained.settings.get("predict"):
             bias = None if params.user_bias is None else params.user_bias[rows]
             params = params.replace(users=params.users[rows], user_bias=bias)
         return dataclasses.replace(trained, scorer=trained.scorer.of_users(rows), params=params)

@@ -11,6 +11,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from jaxemf.data.events import Events
 from jaxemf.errors import SettingError
 from jaxemf.graphs import GraphSet
 from jaxemf.objectives.identity import is_shipped
@@ -95,6 +96,16 @@ class Scorer(abc.ABC):
         `fold_in()` trains factors for these people, and gives the scorer of those alone.
         """
         raise SettingError(f"{type(self).__name__} must define for_histories to serve new people.")
+
+    def for_events(
+        self, events: Events, histories: sp.csr_array, graphs: GraphSet, fold_in: FoldIn
+    ) -> Scorer:
+        """`for_histories`, given also the events behind them, with any times and repeats."""
+        return self.for_histories(histories, graphs, fold_in)
+
+    def for_horizon(self, horizon: str | None, repeat: bool) -> Scorer:
+        """The scores for one kind of list; see `Model.recommend`."""
+        return self
 
     def of_users(self, rows: np.ndarray) -> Scorer:
         """The scorer of only these users; the others are cold. Saving asks."""

@@ -1,0 +1,124 @@
+"""The ranker of `fit`: a loss whose parameters blend items × items graphs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from jaxemf.auto.blended import Blended
+from jaxemf.auto.cases import Batch, Cases, cases, first_baseline
+from jaxemf.graphs import GraphSet
+from jaxemf.objectives import terms
+from jaxemf.objectives.arrays import Arrays, Hyper
+from jaxemf.objectives.formula import EXACT
+from jaxemf.objectives.losses import publish
+from jaxemf.runtime import kernel
+from jaxemf.threads import one_blas_thread
+
+Weights = dict[str, Any]  # of one mix
+_SLACK = 5  # odds against an item, that are worth one place in a list
+_REACH = 6  # of a weight for each unit of its parameter, so that Adam's steps get there
+_NOTHING = 1e-3  # of the gain: a graph that earns less is not served
+
+
+def weights_of(params: Weights, batch: Batch) -> Weights:
+    """The weights of the features, and of the traits in the boost and in the baseline."""
+    return {
+        "features": batch.start + _REACH * params["features"],
+        "boost": 2
+        * params["boost"]
+        * (jnp.arange(len(params["boost"])) < len(params["boost"]) - 1),
+        "baseline": first_baseline(len(params["baseline"])) + 2 * params["baseline"],
+    }
+
+
+def gain(weights: Weights, sharpness: Any, batch: Batch) -> jax.Array:
+    """A smooth DCG: Σ 1 / log2(2 + odds / 5), with a softmax's odds against each held-out item."""
+    blend = jnp.einsum("uif,f->ui", batch.features, weights["features"], precision=EXACT)
+    boost, baseline = (
+        jnp.exp(jnp.matmul(batch.traits, weights[name], precision=EXACT))[batch.items]
+        for name in ("boost", "baseline")
+    )
+    logits = 2 * jnp.exp(2 * sharpness) * jnp.arcsinh(blend * boost + baseline)
+    is_rival = (batch.items >= 0) & (batch.targets == 0)
+    rivals = jax.nn.logsumexp(jnp.where(is_rival, logits, -1e4), axis=1, keepdims=True)
+    places = jnp.logaddexp(np.log(2), rivals - logits - np.log(_SLACK)) / np.log(2)
+    return (batch.targets / places).sum()
+
+
+@terms.table(defaults={"ridge": 2.0}, graphs={"cases": cases})
+def held_out_gain(params: dict[str, Weights], arrays: Arrays, hyper: Hyper) -> jax.Array:
+    """Over the mixes: ridge · ‖weights − those at the start‖², less the `gain`."""
+    total = jnp.zeros(())
+    for name, batch in arrays.graphs["cases"].items():
+        weights, start = (weights_of(at, batch) for at in (params[name], _zeros(batch)))
+        moved = sum(((weights[key] - start[key]) ** 2).sum() for key in ("features", "boost"))
+        moved += (params[name]["baseline"] ** 2).sum()
+        total += hyper["ridge"] * moved - gain(weights, params[name]["sharpness"], batch)
+    return total
+
+
+def earnings(params: dict[str, Weights], found: Cases) -> pd.DataFrame:
+    """A row per mix and graph: its weight, and the share of the gain that is lost without it."""
+    rows = []
+    for name, batch in found.operand().items():
+        owners = np.array([graph for graph, _ in found.layouts[name].features])
+        graphs, weights = pd.unique(owners), jax.device_get(weights_of(params[name], batch))
+        masks = np.array([owners != graph for graph in [None, *graphs]])
+        whole, *without = _gains(weights, params[name]["sharpness"], batch, masks).tolist()
+        for graph, left in zip(graphs, without, strict=True):
+            weight, earned = (
+                weights["features"][owners == graph].sum(),
+                1 - left / (whole or np.nan),
+            )
+            # Descriptions stay, since nothing else can place an item that nobody has chosen.
+            is_needed = graph in ("tastes", "labels", "words") or earned > _NOTHING
+            rows.append((name, graph, float(weight), earned, is_needed))
+    return pd.DataFrame(rows, columns=["mix", "graph", "weight", "earned", "kept"])
+
+
+def kept_weights(params: dict[str, Weights], found: Cases) -> dict[str, Weights]:
+    """Each mix's weights on the host, with 0 for the graphs that earn nothing."""
+    kept, chosen = earnings(params, found).set_index(["mix", "graph"])["kept"], {}
+    for name, layout in found.layouts.items():
+        chosen[name] = jax.device_get(weights_of(params[name], found.batches[name]))
+        mask = [kept[name, graph] for graph, _ in layout.features]
+        chosen[name]["features"] = chosen[name]["features"] * mask
+    return chosen
+
+
+@kernel()
+def _gains(weights: Weights, sharpness: Any, batch: Batch, masks: jax.Array) -> jax.Array:
+    def under(mask: jax.Array) -> jax.Array:
+        return gain(weights | {"features": weights["features"] * mask}, sharpness, batch)
+
+    return jax.vmap(under)(masks)
+
+
+def _zeros(batch: Batch) -> Weights:
+    traits = np.zeros(batch.traits.shape[1], np.float32)
+    features = np.zeros(len(batch.start), np.float32)
+    return {"features": features, "boost": traits, "baseline": traits, "sharpness": np.float32(0)}
+
+
+def _start(arrays: Arrays, rank: int, key: jax.Array) -> dict[str, Weights]:
+    return {name: _zeros(batch) for name, batch in arrays.graphs["cases"].items()}
+
+
+def _serves(_: None, params: dict[str, Weights], hyper: Hyper, graphs: GraphSet) -> Blended:
+    found: Any = graphs.get("cases", cases)
+    with one_blas_thread():
+        return found.blended(graphs.data, kept_weights(params, found))
+
+
+blend = publish(
+    "blend",
+    held_out_gain.replace(init=_start, scorer=_serves, epochs=100, predicts_ratings=False),
+    """A smooth DCG of held-out choices among likely items, scored by a blend of items × items
+    graphs under several memories of a history. It makes the lists of `fit`, and predicts no
+    ratings.""",
+)

@@ -1,0 +1,182 @@
+"""Scores that are a person's history times a blend of items × items graphs.
+
+    score(u, i) = boost_i · Σ_j Σ_m memory_m(u, j) · Σ_r gain_rm · route_r(j, i) + baseline_i
+
+So memory follows the number of ratings, a score splits exactly over the person's own entries, and
+someone new needs no training.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from functools import cached_property
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from jaxemf.auto.interest import Weighting
+from jaxemf.auto.memories import Memories
+from jaxemf.data.events import Events
+from jaxemf.graphs import GraphSet
+from jaxemf.linalg import blocks
+from jaxemf.linalg.lookup import by_row
+from jaxemf.linalg.route import Route
+from jaxemf.serving.scorers.scorer import Factors, FoldIn, Scorer
+
+REPEATS = "repeats"  # the mix for lists that may hold what was chosen before
+
+
+class Mix(NamedTuple):
+    """The weights of one kind of list.
+
+    Attributes:
+        gains: by route, [memories, 1]; for one of low rank, a column for each dimension.
+    """
+
+    gains: dict[str, np.ndarray]
+    boost: np.ndarray
+    baseline: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Blended(Scorer):
+    """The scorer of `losses.blend` and of `losses.ranking`.
+
+    Attributes:
+        mixes: by horizon, and `REPEATS`. The first one scores.
+        histories, weights: the people's entries, and [memories, entries] of their weights.
+        memories: the rule of those weights; None if they are a graph of the user's own.
+        offsets: the part of a score that added terms gave to a user, beyond their history.
+    """
+
+    kind: ClassVar[str] = "blended"
+    records: ClassVar[dict[str, type]] = {
+        "route": Route, "mix": Mix, "memories": Memories, "weighting": Weighting,
+    }  # fmt: skip
+    routes: dict[str, Route]
+    mixes: dict[str, Mix]
+    histories: sp.csr_array
+    weights: np.ndarray
+    memories: Memories | None
+    known_users: np.ndarray
+    known_items: np.ndarray
+    offsets: Factors | None = None
+
+    @property
+    def mix(self) -> Mix:
+        return next(iter(self.mixes.values()))
+
+    def at(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        many = self.for_many(len(np.unique(users)))
+        height = max(2**22 // len(self.known_items), 1)
+        return by_row(
+            lambda run, places, cols: many.rows(run)[places, cols],
+            users,
+            items,
+            lambda distinct: blocks.slices(len(distinct), height),
+        )
+
+    def rows(self, users: np.ndarray) -> np.ndarray:
+        entries, weights = self.remembered(users)
+        scores = np.zeros(entries.shape, np.float32)
+        for name, gains in self.mix.gains.items():
+            route = self.routes[name]
+            if route.is_low_rank:
+                inner = (blocks.refill(entries, memory) @ route.first for memory in weights)
+                scores += sum(map(np.multiply, inner, gains)) @ route.second
+            else:
+                scores += route.rows(blocks.refill(entries, gains[:, 0] @ weights))
+        scores *= self.mix.boost
+        scores += self.mix.baseline
+        return scores if self.offsets is None else scores + self.offsets.rows(users)
+
+    def remembered(self, users: np.ndarray) -> tuple[sp.csr_array, np.ndarray]:
+        """These users' entries, and [memories, entries] of their weights."""
+        entries = self._numbered[users]
+        return entries, self.weights.take(entries.data, 1)
+
+    def contributions(
+        self, users: np.ndarray, items: np.ndarray
+    ) -> tuple[sp.csr_array, np.ndarray]:
+        entries, weights = self.remembered(users)
+        targets, shares = items[blocks.row_of(entries)], np.zeros(entries.nnz, np.float32)
+        for name, gains in self.mix.gains.items():
+            route = self.routes[name]
+            if not route.is_low_rank:
+                shares += gains[:, 0] @ weights * route.entries(entries.indices, targets)
+                continue
+            runs = np.flatnonzero(np.diff(users, prepend=-1, append=-1))  # of one user's pairs
+            for first, last in zip(runs[:-1], runs[1:], strict=True):
+                start, end, stop = entries.indptr[[first, first + 1, last]]
+                own = route.first[entries.indices[start:end]] * (weights[:, start:end].T @ gains)
+                shares[start:stop] += (route.second.T[items[first:last]] @ own.T).ravel()  # type: ignore[union-attr]
+        rest = self.mix.baseline[items] + (self.offsets.at(users, items) if self.offsets else 0)
+        return blocks.refill(entries, shares * self.mix.boost[targets]), rest
+
+    def for_many(self, people: int) -> Blended:
+        routes = {name: self.routes[name].for_many(people) for name in self.mix.gains}
+        return (
+            self
+            if routes.items() <= self.routes.items()
+            else dataclasses.replace(self, routes=routes)
+        )
+
+    def for_horizon(self, horizon: str | None, repeat: bool) -> Blended:
+        wanted = REPEATS if repeat and REPEATS in self.mixes else horizon
+        if wanted not in self.mixes or self.mixes[wanted] is self.mix:
+            return self
+        return dataclasses.replace(self, mixes={wanted: self.mixes[wanted]} | self.mixes)
+
+    def for_events(
+        self, events: Events, histories: sp.csr_array, graphs: GraphSet, fold_in: FoldIn
+    ) -> Scorer:
+        if self.memories:
+            weights = self.memories(histories, events)
+        else:
+            graph = graphs.get("interest").for_users(histories)
+            weights = graph.at(blocks.row_of(histories), histories.indices)[None]
+        known = blocks.lengths(histories) > 0
+        changes = {"histories": histories, "weights": weights, "known_users": known}
+        scorer = dataclasses.replace(self, offsets=None, **changes)  # type: ignore[arg-type]
+        return scorer if events.timestamps is not None else scorer.for_horizon("any", False)
+
+    def for_histories(self, histories: sp.csr_array, graphs: GraphSet, fold_in: FoldIn) -> Scorer:
+        events = Events(blocks.row_of(histories), histories.indices, histories.data, None)
+        return self.for_events(events, histories, graphs, fold_in)
+
+    def of_users(self, rows: np.ndarray) -> Blended:
+        return dataclasses.replace(
+            self,
+            histories=self.histories[rows],
+            weights=self.remembered(rows)[1],
+            known_users=self.known_users[rows],
+            offsets=self.offsets and self.offsets.of_users(rows),
+        )
+
+    def fits(self, users: int, items: int) -> bool:
+        count, rule = len(self.weights), self.memories
+        tables = [(self.weights, (len(rule.names) if rule else 1, self.histories.nnz))]
+        if rule:
+            constants = np.array(
+                [*rule.weighting[:5], rule.weighting.disliked or 0, *rule[2:]], float
+            )
+            tables += [(rule.weighting.item_weights, (items,)), (constants, constants.shape)]
+        for gains, *per_item in self.mixes.values():
+            tables += [(table, (items,)) for table in per_item]
+            for name, route in ((name, self.routes[name]) for name in gains):
+                tables.append(
+                    (gains[name], (count, route.first.shape[1] if route.is_low_rank else 1))
+                )
+        return (
+            super().fits(users, items)
+            and bool(self.mixes)
+            and self.histories.shape == (users, items)
+            and all(table.shape == shape and np.isfinite(table).all() for table, shape in tables)
+            and all(route.fits(items) for route in self.routes.values())
+            and (self.offsets is None or self.offsets.fits(users, items))
+        )
+
+    @cached_property
+    def _numbered(self) -> sp.csr_array:
+        return blocks.refill(self.histories, np.arange(self.histories.nnz))

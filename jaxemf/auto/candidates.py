@@ -1,0 +1,232 @@
+"""The items × items graphs that a blend may draw on, and the traits of items that boost it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
+
+import numpy as np
+import scipy.sparse as sp
+
+from jaxemf import threads
+from jaxemf.auto.interest import interest, noise_level, relative_popularity
+from jaxemf.auto.profiles import descriptions
+from jaxemf.data.dataset import Dataset
+from jaxemf.data.timeline import Visits, visits
+from jaxemf.graphs import GraphSet
+from jaxemf.linalg import blocks
+from jaxemf.linalg.route import Route
+from jaxemf.linalg.svd import Spectrum, spectrum
+from jaxemf.linalg.top import as_matrix, collect, strongest
+
+Shares = dict[str, np.ndarray]  # a graph, as its gain on each route
+WINDOWS = {"at once": (1.0, 4), "soon": (6.0, 20)}  # the span of a decay, and the visits covered
+_TAG_GRAPHS = "tfidf_similarity", "extended_tag_similarity", "item_tag_similarity"
+_MOST_TAGGED = 2**14  # items, since those graphs take time in their number squared
+_DAMPING = 0.2, 0.25  # of busy users, and of popular items
+_ONE = np.ones(1, np.float32)
+
+
+class Candidates:
+    """The graphs of one data set. Each route is built when it is first asked for.
+
+    Args:
+        timed: whether to offer the graphs of order and time.
+        quick: offer only the graphs of who chose what, at a low rank.
+    """
+
+    def __init__(self, data: Dataset, timed: bool, quick: bool, rank: int, seed: int) -> None:
+        self.data, self.timed, self.quick, self.rank, self.seed = data, timed, quick, rank, seed
+        self._builders: dict[str, Callable[[], Route | None]] = {
+            "spectrum": self._bands,
+            "together": lambda: Route(sp.csr_array(self._interest.T), self._interest @ self._undo),
+            "labels": self._labels,
+        }
+        if not quick:
+            self._builders |= {"words": self._words, "item_neighbors": self._neighbors}
+            if data.tag_counts.nnz and len(data.items) <= _MOST_TAGGED:
+                self._builders |= {name: partial(self._of_tags, name) for name in _TAG_GRAPHS}
+        if timed:
+            for name in WINDOWS:
+                self._builders[f"follows {name}"] = partial(self._follows, *WINDOWS[name])
+                self._builders[f"precedes {name}"] = partial(self._precedes, f"follows {name}")
+            self._builders |= {"lately together": self._lately, "itself": self._itself}
+        self._routes: dict[str, Route | None] = {}
+
+    def routes(self, names: Iterable[str] | None = None) -> dict[str, Route]:
+        """These routes, or all, less those that the data leave empty."""
+        names = list(self._builders if names is None else names)
+        for name in names:
+            if name not in self._routes:
+                self._routes[name] = self._builders[name]() if name in self._builders else None
+        return {name: route for name in names if (route := self._routes[name])}
+
+    def graph(self, name: str, broad: int) -> Shares:
+        """A graph by name. The first `broad` singular vectors are the broad tastes."""
+        values = self._spectrum.values / self._spectrum.values[0]
+        places, ridge = np.arange(len(values)), values[min(broad, len(values) - 1)]
+        middle = (broad * len(values)) ** 0.5
+        bands = {"broad": (0, broad), "middle": (broad, middle), "fine": (middle, np.inf)}
+        if name == "tastes":  # the ranker of `losses.ranking`
+            gains = (1.9 - ridge / values - 0.9 * (values / ridge) ** 2) * (places < broad)
+            return {"together": 0.9 / ridge**2 * _ONE, "spectrum": gains}
+        if name == "leftovers":
+            return {"together": _ONE, "spectrum": -(values**2)}
+        if (band := name.removesuffix(" band")) in bands:
+            low, high = bands[band]
+            return {"spectrum": ((low <= places) & (places < high)).astype(np.float32)}
+        return {name: _ONE}
+
+    @property
+    def names(self) -> list[str]:
+        """Of all the graphs."""
+        others = [name for name in self.routes() if name not in ("spectrum", "together")]
+        return ["tastes", "broad band", "middle band", "fine band", "leftovers", *others]
+
+    @cached_property
+    def broad(self) -> int:
+        """About how many singular values stand out from the noise."""
+        noise = noise_level(self.data.user_counts, self.data.item_counts)
+        return int(np.clip((self._spectrum.values > noise).sum(), 6, 48))
+
+    @cached_property
+    def _spectrum(self) -> Spectrum:
+        found = spectrum(self._unscaled, self.rank, 3, self.seed)
+        return (
+            found
+            if len(found.values)
+            else Spectrum(found.left, _ONE, np.zeros((self.data.shape[1], 1), "f"))
+        )
+
+    @cached_property
+    def _unscaled(self) -> sp.csr_array:
+        return interest(self.data, 0.35 * (self.data.feedback == "ratings"), *_DAMPING).matrix
+
+    @cached_property
+    def _interest(self) -> sp.csr_array:
+        return self._unscaled / self._spectrum.values[0]
+
+    @cached_property
+    def _undo(self) -> sp.dia_array:
+        return _diagonal(relative_popularity(self.data) ** _DAMPING[1])
+
+    @cached_property
+    def _visits(self) -> Visits:
+        """With each visit of length 1, so that a bulk order says no more than a single choice."""
+        found = visits(self.data)
+        return found._replace(items=blocks.unit_rows(found.items))
+
+    @cached_property
+    def _damp(self) -> sp.dia_array:
+        return _diagonal((self.data.item_counts + 1.0) ** -0.5)
+
+    def _bands(self) -> Route:
+        right = self._spectrum.right
+        return Route(np.ascontiguousarray(right), np.ascontiguousarray(self._undo @ right).T)
+
+    def _labels(self) -> Route | None:
+        labels = sp.csr_array(descriptions(self.data).T)
+        # A label that many items share says less about each of them.
+        rarity = _diagonal((1 + blocks.row_sums(labels, labels.data**2)) ** -0.25)
+        return Route.through(rarity @ labels) if labels.nnz else None
+
+    def _words(self) -> Route | None:
+        texts = [
+            column for column in (self.data.titles, self.data.descriptions) if column is not None
+        ]
+        if texts:
+            from sklearn.feature_extraction.text import TfidfVectorizer
+
+            words = TfidfVectorizer(min_df=2, max_df=0.2, ngram_range=(1, 2), sublinear_tf=True)
+            with contextlib.suppress(ValueError):  # no word is shared
+                found = words.fit_transform(
+                    " ".join(filter(None, parts)) for parts in zip(*texts, strict=True)
+                )
+                return Route.through(blocks.nonzero(found.T))
+        return None
+
+    def _neighbors(self) -> Route:
+        graph = GraphSet(self.data).get("item_neighbors")
+        lists = as_matrix(graph.neighbors, graph.similarities, len(self.data.items))  # type: ignore[attr-defined]
+        return Route(blocks.tidy(lists + lists.T))
+
+    def _of_tags(self, name: str) -> Route | None:
+        links = GraphSet(self.data, {name: {"top_k": 50}}).get(name).sparse()
+        return Route(links) if links.nnz else None
+
+    def _follows(self, span: float, window: int) -> Route:
+        """How often i came in the visits after j, as a cosine. A row keeps its strongest links."""
+        (chosen, users, _), size = self._visits, len(self.data.items)
+        steps = np.arange(1, min(window + 1, len(users)))
+        decays = [np.exp((1 - k) / span, dtype="f") * (users[k:] == users[:-k]) for k in steps]
+        later = sp.diags_array(
+            [0.0, *decays], offsets=[0, *steps], shape=(len(users),) * 2, dtype="f"
+        )
+        chosen, after = sp.csr_array(chosen @ self._damp), blocks.nonzero(later)
+        source, kept = sp.csr_array(chosen.T), max(8 * chosen.nnz // size, 50)
+
+        def block(rows: slice) -> blocks.Block:
+            return source[rows] @ after @ chosen
+
+        runs = blocks.spans(window * blocks.reach(source, np.arange(size), blocks.lengths(chosen)))
+        if 2 * kept > size:
+            return Route(np.concatenate(threads.parallel(lambda rows: block(rows).toarray(), runs)))
+        lists = collect(lambda rows: strongest(block(rows), kept), runs, size, kept)
+        return Route(blocks.tidy(as_matrix(*lists, size)))
+
+    def _precedes(self, name: str) -> Route:
+        turned = self.routes([name])[name].first.T
+        return Route(sp.csr_array(turned) if sp.issparse(turned) else np.ascontiguousarray(turned))
+
+    def _lately(self) -> Route | None:
+        """Who chose j, and what they have chosen in the newest visits of all."""
+        chosen, _, times = self._visits
+        if chosen.nnz == chosen.shape[0]:
+            return None
+        recent = sp.csr_array(_diagonal(recency(times, 0.15)) @ chosen)
+        damp = _diagonal((recent.sum(0) + 1) ** -0.5)
+        return Route(sp.csr_array((chosen @ self._damp).T), sp.csr_array(recent @ damp))
+
+    def _itself(self) -> Route | None:
+        has_repeats = self._visits.items.nnz > len(self.data)
+        return (
+            Route(sp.eye_array(len(self.data.items), dtype="f", format="csr"))
+            if has_repeats
+            else None
+        )
+
+
+def traits(data: Dataset, now: bool) -> dict[str, np.ndarray]:
+    """What is known of each item, as logarithms near 0. With `now`, the calendar is too."""
+    counts, popularity = data.item_counts, np.log(relative_popularity(data))
+    likes = np.bincount(data.item_rows, data.ratings >= data.liked, len(counts))
+    usual = (likes.sum() + 1) / (len(data) + 1)
+    found = {
+        "popularity": popularity,
+        "high popularity": np.maximum(popularity + 1, 0),
+        "liked": np.log((likes / usual + 4) / (counts + 4)),
+        "unrated": counts == 0,
+    }
+    if now:
+        chosen, _, times = visits(data)
+        for share in (0.02, 0.08, 0.25):
+            weights = recency(times, share)
+            expected = chosen.sum(0) * weights.mean()
+            found[f"trend of the last {share:.0%}"] = np.log(
+                (weights @ chosen + 1) / (expected + 1)
+            )
+        firsts = np.full(len(counts), times.max())
+        np.minimum.at(firsts, chosen.indices, times[blocks.row_of(chosen)])
+        found["new"] = recency(times, 0.1, firsts) * (counts > 0)
+    return {name: values.astype(np.float32) for name, values in found.items()}
+
+
+def recency(times: np.ndarray, share: float, at: np.ndarray | None = None) -> np.ndarray:
+    """A weight that falls to 1/e over the newest `share` of the times."""
+    span = times.max() - np.quantile(times, 1 - share)
+    return np.exp(((times if at is None else at) - times.max()) / (span or 1.0))
+
+
+def _diagonal(values: np.ndarray) -> sp.dia_array:
+    return sp.diags_array(values.astype(np.float32))
