@@ -9,6 +9,7 @@ someone new needs no training.
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
@@ -107,7 +108,7 @@ class Blended(Scorer):
                 shares += gains[:, 0] @ weights * route.entries(entries.indices, targets)
                 continue
             runs = np.flatnonzero(np.diff(users, prepend=-1, append=-1))  # of one user's pairs
-            for first, last in zip(runs[:-1], runs[1:], strict=True):
+            for first, last in itertools.pairwise(runs):
                 start, end, stop = entries.indptr[[first, first + 1, last]]
                 own = route.first[entries.indices[start:end]] * (weights[:, start:end].T @ gains)
                 shares[start:stop] += (route.second.T[items[first:last]] @ own.T).ravel()  # type: ignore[union-attr]

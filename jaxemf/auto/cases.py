@@ -71,7 +71,10 @@ class Cases(Graph):
         self.broad = self.candidates.broad
         self.layouts: dict[str, Layout] = {}
         self.batches = {name: self._batch(name, each) for name, each in self.holdouts.items()}
-        self.shape = sum(len(batch.items) for batch in self.batches.values()), _LIKELY + _RARE + _RANDOM
+        self.shape = (
+            sum(len(batch.items) for batch in self.batches.values()),
+            _LIKELY + _RARE + _RANDOM,
+        )
 
     def operand(self, either: bool = False) -> Any:
         return jax.device_put(self.batches)

@@ -7,15 +7,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxemf import runtime
-from jaxemf.auto import tune_rater
 from jaxemf.auto.blend import blend, earnings, kept_weights
 from jaxemf.auto.blended import REPEATS
 from jaxemf.auto.cases import Cases, cases
-from jaxemf.auto.holdouts import without_copies
-from jaxemf.data import split
+from jaxemf.auto.rater import rater
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import check_count
 from jaxemf.evaluation.evaluate import evaluate
@@ -47,9 +44,9 @@ def fit(
     first alone. Times, order, repeats, tags, features and titles are used where there are any.
     The same seed gives the same model.
 
-    `model.report` holds, under "ranker" and "rater", the keywords with which `train` gives that
-    part; under "validation", the NDCG@10 and RMSE on held-out rows; and under "graphs", a table of
-    what each graph earned. Data too small to validate on get the defaults.
+    `model.report` holds, under "ranker" and "rater", the keywords with which `train` gives the
+    ranker and the rater's mode; under "validation", the NDCG@10 and RMSE on held-out rows; and
+    under "graphs", what each graph earned. Data too small to validate on get the defaults.
 
     Args:
         quick: make only lists, from a few graphs and without times.
@@ -66,18 +63,14 @@ def fit(
         settings = {"graphs": {"cases": {"quick": quick, "seed": seed}}} if quick or seed else {}
         report: dict[str, Any] = {"ranker": settings, "graphs": earnings(ranker.params, found)}
         report |= {"horizon": next(iter(found.holdouts)), "validation": _validation(ranker, found)}
-        rater, trials = None, []
+        ratings = None
         if rates:
-            distinct = without_copies(data)
-            if distinct.user_counts[distinct.user_counts > 1].sum() >= 500:
-                trials = tune_rater.tune(data, *split.per_user(distinct, 0.12, seed), seed, bar)
-            best = trials[-1] if trials else tune_rater.first_settings(data)
-            rater, report["rater"] = tune_rater.solve(data, best, seed)
-            report["validation"] |= {"rmse": best["rmse"]} if trials else {}
-        report["trials"] = pd.DataFrame(
-            [{"part": "rater", "chosen": t is trials[-1], **t} for t in trials]
-        )
-    return Model(data, ranker, rater, chosen, report)
+            holdouts = [each for name, each in found.holdouts.items() if name != REPEATS]
+            ratings, about = rater(data, holdouts, seed)
+            report["rater"] = about.pop("rater")
+            report["validation"] |= about
+            bar.update()
+    return Model(data, ranker, ratings, chosen, report)
 
 
 def _validation(ranker: Trained, found: Cases) -> dict[str, float]:

@@ -63,13 +63,16 @@ def train(
     ratings: o.Ratings,
     output: Annotated[Path, Option("--output", "-o", help="Where to save the model.")],
     model: o.Loss = None,
+    quick: Annotated[bool, Option("--quick", help="Have fit make only lists, sooner.")] = False,
     seed: o.Seed = 0,
     quiet: o.Quiet = False,
     **given: Any,
 ) -> None:
     """Train a model and save it."""
     o.check_output(output, given)
-    options = o.training(loss := _loss(model), seed, given)
+    options = o.training(loss := _loss(model), seed, given) | ({"quick": True} if quick else {})
+    if quick and loss:
+        raise SettingError("--quick is an option of fit. Leave it out, or leave out --model.")
     data = reading.dataset(ratings, given, quiet)
     if given["validation"]:
         options["validation"] = reading.further(given["validation"], data, given)
@@ -95,6 +98,8 @@ def recommend(
     ] = False,
     explainability: Annotated[float, Option(help="A bonus for explainable items; try 1.")] = 0.0,
     graph: Annotated[str, Option(help="The graph behind that bonus.")] = "user_neighbors",
+    repeat: o.Repeat = False,
+    horizon: Annotated[str | None, Option(help="For fit's lists: now, next or any.")] = None,
     form: Annotated[o.ListFormat, Option("--format", help="How to print.")] = o.ListFormat["table"],
     **given: Any,
 ) -> None:
@@ -110,6 +115,8 @@ def recommend(
         "explainable_only": explainable_only,
         "explainability": explainability,
         "graph": graph,
+        "repeat": repeat,
+        "horizon": horizon,
     }
     if history:
         people = reading.further(history, model.data, given, as_history=True)
@@ -149,13 +156,14 @@ def evaluate(
     file: o.File,
     test: Annotated[Path, Argument(help="Held-out ratings; - for stdin.")],
     n: o.Length = 10,
+    repeat: o.Repeat = False,
     form: o.Form = o.Format["table"],
     **given: Any,
 ) -> None:
     """Measure a model's accuracy and explainability on held-out ratings."""
     model = jaxemf.load(file)
     _output().show_metrics(
-        jaxemf.evaluate(model, reading.further(test, model.data, given), n=n), form
+        jaxemf.evaluate(model, reading.further(test, model.data, given), n=n, repeat=repeat), form
     )
 
 

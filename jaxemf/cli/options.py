@@ -32,6 +32,7 @@ TRAINING: Shared = {
     "checkpoint": Annotated[Path | None, Option(help="A file to keep progress in, and resume.")],
 }
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
+Repeat = Annotated[bool, Option("--repeat", help="List items that were chosen before, too.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Write no progress to stderr.")]
 Form = Annotated[Format, Option("--format", help="How to print the result.")]
 Users = Annotated[list[str] | None, Option("--user", metavar="ID", help="Repeatable.")]

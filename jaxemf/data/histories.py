@@ -19,7 +19,7 @@ NEWCOMER = "new"  # the user id of a history that names none
 
 
 def as_table(ratings: Any) -> Any:
-    """One person's `{item: rating}`, or their items in order, as a frame; anything else as it is."""
+    """One person's `{item: rating}`, or their items in order, as a frame; all else as it is."""
     if isinstance(ratings, Mapping) and any(map(pd.api.types.is_list_like, ratings.values())):
         return pd.DataFrame(ratings)
     if isinstance(ratings, Mapping | pd.Series):

@@ -116,9 +116,9 @@ def evaluate(
     check_names("gain", [gain], ("binary", "linear", "exponential"))
     check_names("scale", [scale], ("raw", "unit"))
     check_names("option", options, {*_KEYWORDS, *_OPTIONS})
-    if candidates == "test" and options:
+    if candidates == "test" and (shaping := options.keys() - {"repeat", "horizon"}):
         raise SettingError(
-            f"{', '.join(options)} shapes lists of unseen items, so it has no meaning with "
+            f"{', '.join(shaping)} shapes lists of unseen items, so it has no meaning with "
             "candidates='test'. Leave out one or the other."
         )
     if np.ndim(theta):
@@ -232,7 +232,7 @@ def _wanted(metrics: Any, obstacles: dict[str, str]) -> set[str]:
 
 def _errors(model: Model, rows: HeldOut, scale: str) -> dict[str, Any]:
     users, items = map(known, (rows.users, rows.items), model.data.shape)
-    errors = model.predict_rows(users, items).astype(float) - rows.ratings
+    errors = model.predict_rows(users, items, rows.times).astype(float) - rows.ratings
     low, high = model.data.scale
     if scale == "unit":
         errors /= high - low or 1

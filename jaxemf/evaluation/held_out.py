@@ -31,6 +31,7 @@ class HeldOut(NamedTuple):
     positions: sp.csr_array
     repeats: int = 0
     horizon: Horizon | None = None
+    times: np.ndarray | None = None
 
 
 def held_out(data: Dataset, test: Any, repeat: bool = False) -> HeldOut:
@@ -93,7 +94,8 @@ def held_out(data: Dataset, test: Any, repeat: bool = False) -> HeldOut:
     positions = sp.csr_array((np.arange(1, len(users) + 1, dtype=np.int32), (users, items)), shape)
     rated = (test.feedback, data.feedback) != ("counts", "ratings")
     ratings = test.ratings[~repeats] if rated else None
-    return HeldOut(users, items, ratings, positions, int(repeats.sum()), horizon)
+    times = None if test.timestamps is None else test.timestamps[~repeats]
+    return HeldOut(users, items, ratings, positions, int(repeats.sum()), horizon, times)
 
 
 def known(rows: np.ndarray, size: int) -> np.ndarray:

@@ -17,7 +17,7 @@ from jaxemf.errors import DataError, UnknownIdError
 def read_histories(
     data: Dataset, ratings: Any, skip_unknown: bool
 ) -> tuple[pd.Index, sp.csr_array, Events]:
-    """The people in `ratings` (see `Model.recommend_for`), their ratings, and the events of those."""
+    """The people in `ratings` (see `Model.recommend_for`), their ratings, and their events."""
     if not isinstance(ratings, Dataset):
         ratings = history_table(data, as_table(ratings), Options())
     if not len(ratings):

@@ -104,12 +104,18 @@ class Model:
         )
 
     def predict(
-        self, users: Any, items: Any, unknown: Literal["raise", "fallback"] = "raise"
+        self,
+        users: Any,
+        items: Any,
+        unknown: Literal["raise", "fallback"] = "raise",
+        *,
+        times: Any = None,
     ) -> Any:
         """Ratings of (user, item) pairs, clipped to the scale: an array, or a float for one pair.
 
         One user or one item may stand against many. A cold user or item is answered from damped
-        means, and so is an unknown id under `unknown="fallback"`.
+        means, and so is an unknown id under `unknown="fallback"`. `times`, as dates or in seconds,
+        are when the ratings are given; by default at the end of the training data.
         """
         check_names("choice for unknown ids", [unknown], ("raise", "fallback"))
         policy: Any = "mark" if unknown == "fallback" else "raise"
@@ -124,7 +130,10 @@ class Model:
                 f"predict got {len(user_rows):,} users and {len(item_rows):,} items. It rates "
                 "pairs: give as many of each, or one user or one item."
             )
-        ratings = self.predict_rows(*np.broadcast_arrays(user_rows, item_rows))
+        pairs = np.broadcast_arrays(user_rows, item_rows)
+        ratings = self.predict_rows(
+            *pairs, None if times is None else _seconds(times, len(pairs[0]))
+        )
         return float(ratings[0]) if one_user and one_item else ratings
 
     def recommend(
@@ -189,8 +198,8 @@ class Model:
 
         Args:
             ratings: a table of [user,] item, rating[, timestamp], or one person's `{item: rating}`.
-                A model of counts also takes a list of items, oldest first. Under a training user's id, the history takes
-                the place of theirs. An empty history gets popular items.
+                A model of counts also takes a list of items, oldest first. Under a training user's
+                id, the history takes the place of theirs. An empty history gets popular items.
             unknown: "raise" for an item that the model lacks, or "skip" its rating.
         """
         check_names("choice for unknown ids", [unknown], ("raise", "skip"))
@@ -247,16 +256,20 @@ class Model:
 
         save(self._parts, path)
 
-    def predict_rows(self, user_rows: np.ndarray, item_rows: np.ndarray) -> np.ndarray:
+    def predict_rows(
+        self, user_rows: np.ndarray, item_rows: np.ndarray, times: np.ndarray | None = None
+    ) -> np.ndarray:
         """`predict` over rows of the vocabularies, where -1 is an unknown id."""
         if self.rater is None:
             raise DataError(f"there is no rating to predict: {self.why_no_ratings}.")
         scorer, users, items = self.rater.scorer, np.asarray(user_rows), np.asarray(item_rows)
         known = (users >= 0) & (items >= 0) & scorer.known_users[users] & scorer.known_items[items]
-        if known.all():
-            return scorer.at(users, items).clip(*self.data.scale)
-        ratings = self._means.at(users, items)
-        ratings[known] = scorer.at(users[known], items[known])
+        chosen = slice(None) if known.all() else known
+        ratings = np.empty(len(users), np.float32) if known.all() else self._means.at(users, items)
+        pairs = users[chosen], items[chosen]
+        ratings[chosen] = (
+            scorer.at(*pairs) if times is None else scorer.at_times(*pairs, times[chosen])
+        )
         return ratings.clip(*self.data.scale)
 
     def top_rows(
@@ -338,6 +351,16 @@ class Model:
     @cached_property
     def _titles(self) -> Any:
         return pd.array(self.data.titles, TEXT)
+
+
+def _seconds(times: Any, count: int) -> np.ndarray:
+    given = pd.Series(times if pd.api.types.is_list_like(times) else [times])
+    if given.dtype.kind not in "iuf":
+        dates = pd.to_datetime(given, utc=True, errors="coerce")
+        given = (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+    if len(given) not in (1, count) or not np.isfinite(given).all():
+        raise SettingError(f"times must be one date, or one for each pair, not {times!r:.80}.")
+    return np.broadcast_to(given.to_numpy(float), count)
 
 
 def _is_one(index: pd.Index, ids: Any) -> bool:

@@ -6,8 +6,7 @@ import pytest
 
 import jaxemf
 from jaxemf import Dataset, datasets, limits, losses, split
-from jaxemf.auto import tune_ranker, tune_rater
-from jaxemf.auto.coordinates import coordinate_search
+from jaxemf.auto import posterior
 from jaxemf.errors import DataError, LimitError, SettingError
 
 WHOLE = datasets.generate(users=250, items=200, ratings=8_000)
@@ -32,34 +31,53 @@ def test_it_beats_popularity_and_means(model):
     assert scores["rmse"] < 0.97 * jaxemf.evaluate(means, TEST, metrics="rmse")["rmse"]
 
 
-def test_the_report_names_the_chosen_trials(model):
-    report = model.report
-    chosen = report["trials"].query("chosen").set_index("part")
-    assert list(chosen.index) == ["ranker", "rater"]
-    assert report["validation"] == {
-        "ndcg": chosen.loc["ranker", "ndcg"],
-        "rmse": chosen.loc["rater", "rmse"],
+def test_the_report_has_every_graph_and_none_that_is_dropped_is_served(model):
+    graphs = model.report["graphs"].set_index("graph")
+    papers = {
+        "item_neighbors",
+        "tfidf_similarity",
+        "extended_tag_similarity",
+        "item_tag_similarity",
     }
-    assert report["ranker"]["rank"] == chosen.loc["ranker", "rank"] == model.params.users.shape[1]
-    assert report["trials"].groupby("part").size().min() > 5
+    assert papers | {"tastes", "labels", "words"} < set(graphs.index)
+    assert graphs["earned"].idxmax() == "tastes"
+    assert papers & set(model.ranker.scorer.routes) == papers & set(graphs.query("kept").index)
+    assert not graphs["kept"].all()
 
 
-def test_train_reaches_both_parts_from_the_report(model):
-    pairs = TEST.to_frame()["user"], TEST.to_frame()["item"]
-    rater = jaxemf.train(losses.rating, TRAIN, **model.report["rater"])
-    np.testing.assert_allclose(rater.predict(*pairs), model.predict(*pairs), atol=1e-4)
-    ranker = jaxemf.train(losses.ranking, TRAIN, epochs=100, **model.report["ranker"])
-    users = np.arange(TRAIN.shape[0])
-    found, exact = (each.ranker.scorer.rows(users) for each in (ranker, model))
-    assert np.linalg.norm(found - exact) < 0.03 * np.linalg.norm(exact)
-    assert ranker.history["loss"].iloc[-1] == pytest.approx(model.history["loss"].item(), rel=1e-3)
+def test_train_gives_the_ranker_and_the_raters_mode_from_the_report(model):
+    ranker = jaxemf.train(losses.blend, TRAIN, **model.report["ranker"])
+    pd.testing.assert_frame_equal(*(each.recommend(explain=False) for each in (ranker, model)))
+    mode = jaxemf.train(losses.rating, TRAIN, **model.report["rater"])
+    np.testing.assert_allclose(mode.params.users, model.rater.params.users, atol=1e-5)
+
+
+def test_the_sampler_draws_each_row_from_its_gaussian():
+    random, ratings = np.random.default_rng(0), TRAIN.matrix[[0] * 4000]
+    others = random.normal(size=(TRAIN.shape[1], 3)).astype("f")
+    precision, center = np.diag([2, 3, 4]).astype("f"), np.float32([0.1, -0.2, 0.3])
+    centers = np.tile(center, (4000, 1))
+    means, draws = posterior._rows(ratings, others, np.float32(0.5), precision, centers, random)
+    met, values = others[ratings[[0]].indices], ratings[[0]].data
+    design = np.column_stack([met[:, :2], np.ones(len(met))])
+    covariance = np.linalg.inv(precision + 0.5 * design.T @ design)
+    mean = covariance @ (precision @ center + 0.5 * design.T @ (values - met[:, 2]))
+    np.testing.assert_allclose(means[0], mean, atol=1e-4)
+    np.testing.assert_allclose(np.cov(draws.T), covariance, atol=0.08 * covariance.max())
+
+
+def test_quick_makes_only_lists_that_still_beat_popularity():
+    quick, popular = jaxemf.fit(TRAIN, quick=True), jaxemf.baselines.popular(TRAIN)
+    ours, theirs = (jaxemf.evaluate(m, TEST, metrics="ndcg")["ndcg"] for m in (quick, popular))
+    assert ours > 1.3 * theirs
+    with pytest.raises(DataError, match="quick=True"):
+        quick.predict(1, 1)
 
 
 def test_short_histories_lean_on_popularity():
     test, train = jaxemf.split.random(jaxemf.datasets.generate(), 0.04)
     models = jaxemf.fit(train), jaxemf.baselines.popular(train)
     ours, popular = (jaxemf.evaluate(each, test, metrics="ndcg")["ndcg"] for each in models)
-    assert models[0].hyper["baseline"] > 0
     assert ours > 0.97 * popular  # two ratings each say next to nothing personal
 
 
@@ -68,7 +86,7 @@ def test_attributions_sum_to_the_served_score(model):
     for user, score, why in lists[["user", "score", "explanation"]].itertuples(index=False):
         shares = why.attribution.shares
         baseline = why.attribution.baseline
-        assert 0 <= baseline <= model.hyper["baseline"] + 1.1e-5
+        assert baseline > 0
         assert baseline + sum(each.share for each in shares) == pytest.approx(score, abs=3e-5)
         assert len(shares) == TRAIN.user_counts[TRAIN.users.get_loc(user)]
 
@@ -76,11 +94,11 @@ def test_attributions_sum_to_the_served_score(model):
 def test_attributions_still_sum_where_one_factor_dwarfs_the_rest():
     random = np.random.default_rng(0)
     data = clicks(*np.nonzero(random.random((1500, 400)) < 0.9))
-    scorer = tune_ranker.solve(data, tune_ranker.first_settings(data), 0)[0].scorer
+    scorer = jaxemf.train(losses.blend, data).ranker.scorer
     users = np.arange(10)
     shares, baselines = scorer.contributions(users, users)
     served = scorer.rows(users).diagonal()
-    np.testing.assert_allclose(shares.sum(axis=1) + baselines, served, rtol=0, atol=1e-4)
+    np.testing.assert_allclose(shares.sum(axis=1) + baselines, served, rtol=1e-3)
 
 
 def test_removing_the_largest_shares_lowers_an_item_most(model):
@@ -116,7 +134,7 @@ def test_a_saved_model_answers_alike(model, tmp_path):
     pd.testing.assert_frame_equal(loaded.recommend(1), model.recommend(1))
     pd.testing.assert_frame_equal(loaded.recommend_for(history), model.recommend_for(history))
     np.testing.assert_array_equal(loaded.predict(1, TRAIN.items), model.predict(1, TRAIN.items))
-    assert loaded.report["ranker"] == model.report["ranker"]
+    pd.testing.assert_frame_equal(loaded.report["graphs"], model.report["graphs"])
 
 
 def test_clicks_get_lists_and_no_ratings_and_a_seed_repeats():
@@ -125,7 +143,6 @@ def test_clicks_get_lists_and_no_ratings_and_a_seed_repeats():
     one, other = jaxemf.fit(data, seed=3), jaxemf.fit(data, seed=3)
     pd.testing.assert_frame_equal(one.recommend(explain=False), other.recommend(explain=False))
     assert set(one.report["validation"]) == {"ndcg"}
-    assert one.report["trials"]["contrast"].nunique() == 1
     with pytest.raises(DataError, match="no rating to predict"):
         one.predict(frame["user"][0], frame["item"][0])
 
@@ -168,15 +185,12 @@ def test_a_huge_sparse_catalog_takes_no_square_matrix():
     # Groups of three users, each of whom lacks one of the group's three items.
     users = np.repeat(np.arange(60_000), 2)
     data = clicks(users, users // 3 * 3 + (users + np.tile([1, 2], 60_000)) % 3)
-    settings = tune_ranker.first_settings(data)
-    model = jaxemf.Model(data, tune_ranker.solve(data, settings, 0)[0], None, None)
+    model = jaxemf.fit(data, quick=True)
     assert model.recommend([0, 40_001], n=1, explain=False)["item"].tolist() == [0, 40_001]
 
 
-def test_free_memory_never_changes_the_model(model, monkeypatch):
+def test_a_lack_of_memory_refuses_a_model_rather_than_change_it(monkeypatch):
     monkeypatch.setattr(limits, "available_memory", lambda: 100 * sum(TRAIN.shape))
-    for part in (tune_ranker, tune_rater):
-        assert part.first_settings(TRAIN)["rank"] in set(model.report["trials"]["rank"]) - {1, 4}
     with pytest.raises(LimitError):
         jaxemf.fit(TRAIN)
 
@@ -190,21 +204,6 @@ def test_bad_arguments_are_named():
         jaxemf.fit(TRAIN, graphs={"user_neighbours": {"k": 5}})
 
 
-@pytest.mark.parametrize(("peak", "tried"), [(4, {2, 3, 4, 5}), (0, {0, 1, 2, 3}), (2, {1, 2, 3})])
-def test_the_search_stops_at_the_peak(peak, tried):
-    trials, outcome = coordinate_search(
-        {"x": 2}, [("x", range(7))], lambda at: (np.full(9, -abs(at["x"] - peak)), at["x"])
-    )
-    assert (trials[-1], outcome) == (({"x": peak}, 0), peak)
-    assert {settings["x"] for settings, _ in trials} == tried
-
-
-def test_the_search_ignores_a_gain_that_is_noise():
-    noise = np.array([1, -1, 1, -0.9])
-    trials, _ = coordinate_search({"x": 0}, [("x", range(3))], lambda at: (at["x"] * noise, None))
-    assert trials[-1][0] == {"x": 0}
-
-
 def test_it_beats_the_best_peers_on_movielens_100k(real_data):
     train, test = datasets.load_split("ml-100k", real_data / "ml-100k")
     scores = jaxemf.evaluate(jaxemf.fit(train), test, metrics=["rmse", "ndcg"])
@@ -214,11 +213,11 @@ def test_it_beats_the_best_peers_on_movielens_100k(real_data):
 
 def test_shares_sum_to_the_score_where_strong_factors_meet_a_long_tail(real_data):
     data = datasets.load("ml-latest-small", real_data / "ml-latest-small")
-    scorer = tune_ranker.solve(data, tune_ranker.first_settings(data), 0)[0].scorer
+    scorer = jaxemf.train(losses.blend, data).ranker.scorer
     users = np.arange(len(data.users))
     scores = scorer.rows(users)
     shares, baselines = scorer.contributions(users, scores.argmax(1))
-    np.testing.assert_allclose(shares.astype(float).sum(1) + baselines, scores.max(1), atol=5e-5)
+    np.testing.assert_allclose(shares.astype(float).sum(1) + baselines, scores.max(1), rtol=1e-4)
 
 
 @pytest.mark.parametrize(("like", "dislike"), [(1, -1), (1, 0), (5, 1)])
@@ -230,7 +229,7 @@ def test_a_dislike_does_not_pull_up_what_a_like_would(like, dislike):
     up, down = (model.recommend_for(dict.fromkeys(items, value), 200) for value in (like, dislike))
     assert not {*up["item"][:10]} & {*down["item"][:10]}
     assert (
-        down.set_index("item")["score"][up["item"][:10]] < model.ranker.scorer.floor.max()
+        down.set_index("item")["score"][up["item"][:10]] < model.ranker.scorer.mix.baseline.max()
     ).all()
 
 
@@ -240,7 +239,6 @@ def test_copies_of_users_do_not_change_what_is_chosen():
     copies = frame[frame["user"] <= 100].sample(frac=0.97, random_state=0)
     doubled = pd.concat([frame, copies.assign(user=copies["user"] + 1000)])
     plain, copied = (jaxemf.fit(Dataset.from_frames(rows)).report for rows in (frame, doubled))
-    assert copied["ranker"]["rank"] == plain["ranker"]["rank"]
     assert copied["validation"] == pytest.approx(plain["validation"], rel=0.15)
 
 

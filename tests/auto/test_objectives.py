@@ -10,7 +10,6 @@ import scipy.sparse as sp
 
 import jaxemf
 from jaxemf import Params, datasets, graphs, losses, split, terms
-from jaxemf.auto import tune_ranker
 from jaxemf.auto.interest import interest
 from jaxemf.auto.neighborhood import neighborhood
 from jaxemf.auto.objectives import noise_level
@@ -47,12 +46,12 @@ def test_ranking_is_the_error_over_all_pairs():
 
 
 def test_the_gradient_vanishes_at_the_exact_solution():
-    trained, keywords = tune_ranker.solve(DATA, tune_ranker.first_settings(DATA), seed=0)
-    arrays = jaxemf.prepare(losses.ranking, DATA, graphs=keywords["graphs"])
+    trained = jaxemf.train(losses.ranking, DATA, rank=16, solver="spectral")
+    arrays = jaxemf.prepare(losses.ranking, DATA)
     evaluate = jax.jit(jax.value_and_grad(losses.ranking))
     value, at_solution = evaluate(trained.params, arrays, trained.hyper)
     _, nearby = evaluate(jax.tree.map(lambda t: 1.1 * t, trained.params), arrays, trained.hyper)
-    assert value == pytest.approx(trained.history["loss"].item(), rel=1e-5)
+    assert value == pytest.approx(trained.history["loss"].iloc[-1], rel=1e-5)
     for small, large in zip(*map(jax.tree.leaves, (at_solution, nearby)), strict=True):
         assert np.abs(small).max() < 1e-3 * np.abs(large).max()
 

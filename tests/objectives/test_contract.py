@@ -41,7 +41,7 @@ def compiled(name):
 
 
 def test_every_built_in_objective_is_held_to_a_contract():
-    assert {loss.name for loss in losses.BUILTIN.values()} == {*PAPERS, *OF_FIT, *SAMPLING}
+    assert {loss.name for loss in losses.BUILTIN.values()} == {*PAPERS, *OF_FIT, *SAMPLING, "blend"}
 
 
 @each_objective

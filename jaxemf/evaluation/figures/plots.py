@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from jaxemf.errors import DataError, SettingError, check_names
 from jaxemf.evaluation.explainability import EXPLAINABILITY, explainability_curve
-from jaxemf.evaluation.figures.canvas import MARKERS, canvas, legend, literal, title_of
+from jaxemf.evaluation.figures.canvas import BLUE, GRAY, MARKERS, canvas, legend, literal, title_of
 from jaxemf.evaluation.figures.frontier_plot import frontier, trade_off
 from jaxemf.evaluation.figures.sweep_plot import heat_map
 from jaxemf.evaluation.figures.tag_plot import tag_graph
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from jaxemf.serving.model import Model
 
 __all__ = [
+    "earnings",
     "explainability_curves",
     "frontier",
     "heat_map",
@@ -101,6 +102,24 @@ def explainability_curves(
         panel.set(xlabel="threshold θ", ylabel=title_of(metric), ylim=(0, None))
         panel.grid(alpha=0.25)
     legend(axes[0], entries)
+    return figure
+
+
+def earnings(model: Model, mix: str | None = None, ax: Any = None) -> Figure:
+    """What each graph earned in `fit`'s ranker: the share of the gain that is lost without it.
+
+    Args:
+        mix: a horizon, or "repeats"; by default the one that `recommend` uses.
+    """
+    if "graphs" not in model.report:
+        raise DataError("this model has no report of its graphs. Pass one from jaxemf.fit.")
+    table, mix = model.report["graphs"], mix or model.report["horizon"]
+    check_names("mix", [mix], table["mix"].unique())
+    table = table[table["mix"] == mix].fillna({"earned": 0}).sort_values("earned")
+    figure, (panel, *_) = canvas(ax, (6.4, 1 + 0.3 * len(table)))
+    panel.barh(table["graph"], table["earned"], color=np.where(table["kept"], BLUE, GRAY))
+    panel.set(xlabel="gain lost without it (gray: not served)")
+    panel.xaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
 

@@ -54,6 +54,10 @@ class Scorer(abc.ABC):
     def rows(self, users: np.ndarray) -> np.ndarray:
         """These users' scores for every item: [users, items], float32."""
 
+    def at_times(self, users: np.ndarray, items: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """`at`, for pairs at these times, in seconds since 1970."""
+        return self.at(users, items)
+
     @property
     def table(self) -> np.ndarray | None:
         """[items, width], such that `rows(users)` is `vectors(users) @ table.T`.

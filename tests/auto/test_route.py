@@ -1,0 +1,44 @@
+"""Every way through an items × items matrix, against the matrix written out."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from jaxemf.linalg import product, route
+from jaxemf.linalg.route import Route
+
+ITEMS, PEOPLE = 70, 130
+RANDOM = np.random.default_rng(0)
+FIRST, SECOND, LEFT = (
+    sp.random_array(shape, density=0.1, format="csr", dtype=np.float32, rng=seed)
+    for seed, shape in enumerate([(ITEMS, 90), (90, ITEMS), (PEOPLE, ITEMS)])
+)
+MATRIX = (FIRST @ SECOND).toarray()
+
+
+@pytest.mark.parametrize(
+    "way", ["links", "panels", "compiled panels", "table", "compiled table", "one"]
+)
+@pytest.mark.parametrize("people", [1, 5, PEOPLE])
+def test_rows_and_entries(way, people, monkeypatch):
+    monkeypatch.setattr(route, "_PANEL_STEPS", 0 if way == "links" else 1e9)
+    monkeypatch.setattr(route, "_COMPACT", 64 * ("table" in way))
+    if "compiled" in way:
+        monkeypatch.setattr(product, "_COMPILED_ENTRIES", 0)
+    matrix = Route(FIRST @ SECOND) if way == "one" else Route(FIRST, SECOND).for_many(PEOPLE)
+    assert isinstance(matrix.first, np.ndarray) == ("table" in way)
+
+    left = LEFT[:people]
+    np.testing.assert_allclose(matrix.rows(left), left @ MATRIX, atol=2e-5)
+    for count in 0, 1, 3000:
+        rows, cols = RANDOM.integers(people, size=count), RANDOM.integers(ITEMS, size=count)
+        np.testing.assert_allclose(
+            matrix.at(left, rows, cols), (left @ MATRIX)[rows, cols], atol=2e-5
+        )
+        np.testing.assert_allclose(matrix.entries(cols[::-1], cols), MATRIX[cols[::-1], cols], 1e-5)
+
+
+def test_a_table_that_would_crowd_the_memory_is_not_made(monkeypatch):
+    monkeypatch.setattr("jaxemf.limits.available_memory", lambda: 8 * ITEMS**2)
+    matrix = Route(FIRST, SECOND)
+    assert matrix.for_many(PEOPLE) is matrix
