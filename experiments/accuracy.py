@@ -137,11 +137,11 @@ def show(title, rows):
         print()
 
 
-def main():
+def main(words=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", metavar="DATA_SET", help=", ".join([*PEERS, COLD]))
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(words)
     names = arguments.names or [*PEERS, COLD]
     if unknown := set(names) - {*PEERS, COLD}:
         parser.error(f"unknown data set {min(unknown)!r}; choose from {', '.join([*PEERS, COLD])}")

@@ -3,10 +3,14 @@
 `folder` holds one subfolder per data set, as published: ml-100k, ml-latest-small, ml-1m,
 hetrec2011-movielens-2k, hetrec2011-lastfm-2k and book-crossing; and in `extra`, the actors and
 directors of MovieLens 100K (ml-100k-people.csv: item, feature, kind) and HetRec's movie-actor
-pairs (hetrec-movie-actors.tsv.gz: movieID, actorID).
+pairs (hetrec-movie-actors.tsv.gz: movieID, actorID). For the public benchmarks of lists it also
+holds ml-1m/ordered.tsv.gz (user, item, position), amazon-beauty/events.tsv.gz (the same, and
+timestamp) and titles.tsv, gowalla/train.tsv.gz and test.tsv.gz (user, item), and
+online-retail/online-retail.csv.gz.
 """
 
 import csv
+import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +25,7 @@ HETREC = "hetrec2011-movielens-2k"
 def tenth(data: Dataset) -> tuple[Dataset, Dataset]:
     """The split behind the peers' figures: a seeded tenth of the rows, in file order."""
     test = np.random.RandomState(0).rand(len(data)) < 0.1
-    return data.take(~test), data.take(test)
+    return dataclasses.replace(data.take(~test), horizon="any"), data.take(test)
 
 
 def benchmark(name: str, folder: Path) -> tuple[Dataset, Dataset]:
@@ -70,3 +74,33 @@ def ml_1m_with_hetrec(folder: Path) -> Dataset:
         feature=lambda table: table["feature"].str.replace("_", " ").str.title(), kind="actor"
     )
     return data.with_side(tags=tags, features=actors)
+
+
+def ordered_ml_1m(folder: Path) -> Dataset:
+    """SASRec's file: each user's films in order, with no dates. The stars are left out."""
+    events = pd.read_csv(folder / "ml-1m" / "ordered.tsv.gz", sep="\t")
+    return Dataset.from_frames(events[["user", "item"]].assign(timestamp=events["position"]))
+
+
+def beauty(folder: Path, shuffled: bool = False) -> Dataset:
+    """Amazon Beauty in order, with titles. Within a day the file goes by product id."""
+    events = pd.read_csv(folder / "amazon-beauty" / "events.tsv.gz", sep="\t")
+    if shuffled:
+        events = events.sample(frac=1, random_state=0).sort_values("timestamp", kind="stable")
+        events["position"] = events.groupby("user").cumcount()
+    events = events[["user", "item"]].assign(timestamp=events["position"])
+    return Dataset.from_frames(events, items=folder / "amazon-beauty" / "titles.tsv")
+
+
+def gowalla(folder: Path) -> tuple[Dataset, Dataset]:
+    """LightGCN's fixed split."""
+    parts = [pd.read_csv(folder / "gowalla" / f"{p}.tsv.gz", sep="\t") for p in ("train", "test")]
+    data = Dataset.from_frames(pd.concat(parts))
+    in_training = np.arange(len(data)) < len(parts[0])
+    return data.take(in_training), data.take(~in_training)
+
+
+def shop(folder: Path) -> Dataset:
+    """Online Retail: known customers and positive quantities."""
+    lines = pd.read_csv(folder / "online-retail" / "online-retail.csv.gz")
+    return Dataset.from_frames(lines[lines["CustomerID"].notna() & (lines["Quantity"] > 0)])

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxemf.auto.blended import Blended
-from jaxemf.auto.cases import Batch, Cases, cases, first_baseline
+from jaxemf.auto.cases import Batch, Cases, cases
 from jaxemf.graphs import GraphSet
 from jaxemf.objectives import terms
 from jaxemf.objectives.arrays import Arrays, Hyper
@@ -32,7 +32,7 @@ def weights_of(params: Weights, batch: Batch) -> Weights:
         "boost": 2
         * params["boost"]
         * (jnp.arange(len(params["boost"])) < len(params["boost"]) - 1),
-        "baseline": first_baseline(len(params["baseline"])) + 2 * params["baseline"],
+        "baseline": batch.baseline + 2 * params["baseline"],
     }
 
 
@@ -65,7 +65,7 @@ def held_out_gain(params: dict[str, Weights], arrays: Arrays, hyper: Hyper) -> j
 def earnings(params: dict[str, Weights], found: Cases) -> pd.DataFrame:
     """A row per mix and graph: its weight, and the share of the gain that is lost without it."""
     rows = []
-    for name, batch in found.operand().items():
+    for name, batch in found.batches.items():
         owners = np.array([graph for graph, _ in found.layouts[name].features])
         graphs, weights = pd.unique(owners), jax.device_get(weights_of(params[name], batch))
         masks = np.array([owners != graph for graph in [None, *graphs]])

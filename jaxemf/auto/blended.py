@@ -11,7 +11,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -85,7 +85,7 @@ class Blended(Scorer):
             route = self.routes[name]
             if route.is_low_rank:
                 inner = (blocks.refill(entries, memory) @ route.first for memory in weights)
-                scores += sum(map(np.multiply, inner, gains)) @ route.second
+                scores += np.sum(list(map(np.multiply, inner, gains)), 0) @ route.second
             else:
                 scores += route.rows(blocks.refill(entries, gains[:, 0] @ weights))
         scores *= self.mix.boost
@@ -157,7 +157,7 @@ class Blended(Scorer):
 
     def fits(self, users: int, items: int) -> bool:
         count, rule = len(self.weights), self.memories
-        tables = [(self.weights, (len(rule.names) if rule else 1, self.histories.nnz))]
+        tables: list[Any] = [(self.weights, (len(rule.names) if rule else 1, self.histories.nnz))]
         if rule:
             constants = np.array(
                 [*rule.weighting[:5], rule.weighting.disliked or 0, *rule[2:]], float

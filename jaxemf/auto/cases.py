@@ -34,6 +34,7 @@ class Batch(NamedTuple):
         traits: [all items, traits].
         targets: [users, items], the weight of each held-out choice.
         start: [features], the weights that hold where the cases say nothing.
+        baseline: [traits], the same for the baseline.
     """
 
     features: Any
@@ -41,6 +42,7 @@ class Batch(NamedTuple):
     traits: Any
     targets: Any
     start: Any
+    baseline: Any
 
 
 class Layout(NamedTuple):
@@ -140,7 +142,7 @@ class Cases(Graph):
         nothing = {
             "features": 0 * start,
             "boost": 0 * table[0],
-            "baseline": first_baseline(table.shape[1]),
+            "baseline": _first_baseline(known, table.shape[1]),
         }
         self.layouts[name] = Layout(features, np.ones(len(features)), holdout.now)
         scorer = self.blended(known, {name: nothing}, held_out=True)
@@ -170,6 +172,7 @@ class Cases(Graph):
             table,
             np.zeros((len(users), likely + rare + _RANDOM), np.float32),
             start,
+            nothing["baseline"],
         )
 
         def fill(span: slice) -> None:
@@ -229,7 +232,7 @@ class Cases(Graph):
             if route.is_low_rank:
                 inner = {memory: histories[memory] @ route.first for memory in memories}
                 left = np.stack([inner[memory] * gain for _, gain, memory in used], axis=2)
-                right = route.second.T if items is None else route.second.T[items]
+                right = np.asarray(route.second).T[slice(None) if items is None else items]
                 found[..., [n for n, *_ in used]] += right @ left
                 continue
             for memory in memories:
@@ -251,9 +254,10 @@ def cases(data: Dataset, quick: bool = False, seed: int = 0) -> Cases:
         return Cases(data, check_switch("quick", quick), check_count("seed", seed, 0))
 
 
-def first_baseline(traits: int) -> np.ndarray:
-    """The weights of a small baseline that rises with popularity."""
-    return np.array([0.5, *[0] * (traits - 2), -2], np.float32)
+def _first_baseline(data: Dataset, traits: int) -> np.ndarray:
+    """The weights of a baseline that rises with popularity, and is large if histories are short."""
+    length = len(data) / np.count_nonzero(data.user_counts)
+    return np.array([0.5, *[0] * (traits - 2), np.log(0.1 + (8 / length) ** 2)], np.float32)
 
 
 def _trait_table(data: Dataset, now: bool) -> np.ndarray:

@@ -43,7 +43,7 @@ class Moody(Scorer):
         users, times = data.user_rows[order], data.timestamps[order]
         errors = data.ratings[order] - base.at(users, data.item_rows[order]).clip(*data.scale)
         gaps = np.diff(times)[(np.diff(users) == 0) & (np.diff(times) > 0)]
-        windows = np.quantile(gaps if len(gaps) else [0], _GAPS)
+        windows = np.append(0, np.quantile(gaps if len(gaps) else [0], _GAPS))
         weights = np.zeros(len(windows)) if weights is None else weights
         return cls(base, users, times, errors, windows, weights, base.known_users, base.known_items)
 

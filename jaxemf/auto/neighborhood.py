@@ -104,7 +104,7 @@ def as_blend(
     )
 
 
-SCORERS.update(neighborhood=as_blend, weights=dict)  # type: ignore[arg-type]
+SCORERS.update(neighborhood=as_blend, weights=dict)
 
 
 def _at_ratings(interest: Graph, ratings: sp.csr_array) -> sp.csr_array:

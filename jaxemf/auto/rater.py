@@ -86,6 +86,6 @@ def _corrections(known: Dataset, trial: Trained, held: list[Dataset]) -> tuple[A
     weights = CORRECTION if found is None else dict(zip(CORRECTION, found.tolist(), strict=True))
     moods = None
     if known.timestamps is not None:
-        times = np.concatenate([part.timestamps for part in held])  # type: ignore[arg-type]
+        times = np.concatenate([part.timestamps for part in held])  # type: ignore[misc]
         moods = weigh(Moody.of(known, corrected(known, base, weights)).moods(users, times))
     return weights, moods, float(np.sqrt(np.mean((ratings - predicted)[: len(held[0])] ** 2)))

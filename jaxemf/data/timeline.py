@@ -51,7 +51,7 @@ def visits(data: Contents) -> Visits:
 
 
 def has_order(data: Contents) -> bool:
-    """Whether the same items follow one another more often than in shuffled histories.
+    """Whether items have times of their own, or follow one another more often than by chance.
 
     The times of a bulk import are all one, or follow the ids, and say nothing.
     """
@@ -71,8 +71,13 @@ def has_order(data: Contents) -> bool:
     later = within & (np.diff(times[order]) > 0)
     if not later.any() or abs(np.sign(np.diff(ranks[pairs[1][order]]))[later].mean()) > _MOST:
         return False
+    # By chance, each rated item's mean time explains as much of their variance as any one time.
+    spread, rated = times - times.mean(), data.item_counts[data.item_counts > 0]
+    sums = np.bincount(pairs[1], spread, len(data.items))[data.item_counts > 0]
+    if np.mean(sums**2 / rated) > spread.var() * (1.1 + 7 / np.sqrt(len(rated))):
+        return True
     by_chance = coincidences(np.lexsort((lots, pairs[0])))
-    return coincidences(order) > 1.05 * by_chance + 5 * np.sqrt(by_chance + 1)
+    return bool(coincidences(order) > 1.05 * by_chance + 5 * np.sqrt(by_chance + 1))
 
 
 def has_calendar(data: Contents) -> bool:

@@ -17,6 +17,7 @@ from jaxemf.linalg.product import PANEL, Repeated, as_entries, compiles, multipl
 
 _TILE = 256  # rows at a time through a dense table
 _COMPACT = 64  # entries of the matrix for each stored one, up to which it may be held whole
+_LITTLE = 2**24  # multiplications that SciPy finishes before a kernel would gain
 _LOOKUP_COST = 64  # of one entry, in those of a whole row
 _PANEL_STEPS = 16  # entries that a panel passes in the time of one step of a sparse product
 
@@ -70,7 +71,7 @@ class Route:
             return self._lookups[0].at(rows, cols)
         # Whole columns are cheaper where many of their entries are wanted.
         if len(rows) * self.first.nnz < 4 * len(np.unique(cols)) * self.first.shape[0] ** 2:
-            return pair_dots(*self._lookups, rows, cols)
+            return pair_dots(self._lookups[0], self._lookups[1], rows, cols)
 
         def pick(run: np.ndarray, places: np.ndarray, wanted: np.ndarray) -> np.ndarray:
             return self._transposed.rows(self._identity[run])[places, wanted]
@@ -101,7 +102,8 @@ class Route:
         return blocks.densify(left)
 
     def _through_table(self, left: sp.csr_array) -> np.ndarray:
-        if left.shape[0] <= blocks.FEW_ROWS or not compiles(self.first):
+        is_little = left.shape[0] <= blocks.FEW_ROWS or left.nnz * self.first.shape[1] < _LITTLE
+        if is_little or not compiles(self.first):
             return left @ self.first
         tiles = (left[span] for span in blocks.slices(left.shape[0], _TILE))
         return np.concatenate([

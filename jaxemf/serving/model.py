@@ -130,10 +130,9 @@ class Model:
                 f"predict got {len(user_rows):,} users and {len(item_rows):,} items. It rates "
                 "pairs: give as many of each, or one user or one item."
             )
-        pairs = np.broadcast_arrays(user_rows, item_rows)
-        ratings = self.predict_rows(
-            *pairs, None if times is None else _seconds(times, len(pairs[0]))
-        )
+        user_rows, item_rows = np.broadcast_arrays(user_rows, item_rows)
+        seconds = None if times is None else _seconds(times, len(user_rows))
+        ratings = self.predict_rows(user_rows, item_rows, seconds)
         return float(ratings[0]) if one_user and one_item else ratings
 
     def recommend(

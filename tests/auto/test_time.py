@@ -151,11 +151,10 @@ def test_words_place_an_item_that_nobody_chose():
         ["kettle", "lamp", "rug", "vase", "clock", "mirror", "quilt", "stool"],
     )
     users = np.repeat(np.arange(200), 5)
-    items = users % 8 + 8 * random.integers(10, size=len(users))
+    items = users % 8 + 8 * random.integers(11, size=len(users))
     titles = pd.DataFrame({"item": range(88), "title": [f"{kinds[n % 8]} x{n}" for n in range(88)]})
-    model = jaxemf.fit(
-        Dataset.from_frames(pd.DataFrame({"user": users, "item": items}), items=titles)
-    )
+    data = Dataset.from_frames(pd.DataFrame({"user": users, "item": items}), items=titles)
+    model = jaxemf.fit(split.cold_items(data, items=range(80, 88))[0])
     best = model.recommend(n=1, explain=False, allow=range(80, 88))
     assert (best["item"] - 80 == best["user"] % 8).all()
 

@@ -6,7 +6,7 @@ import abc
 import dataclasses
 from collections.abc import Callable
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -17,7 +17,7 @@ from jaxemf.graphs import GraphSet
 from jaxemf.objectives.identity import is_shipped
 
 FoldIn = Callable[[], "Scorer"]
-SCORERS: dict[str, type] = {}  # and their records, by their names in a file
+SCORERS: dict[str, Any] = {}  # and their records, by their names in a file
 _GATHERED = 2**17  # numbers gathered at a time, so that they stay in cache
 _HEAD = 2048  # items that are tried first in a catalog several times as large
 
