@@ -3,7 +3,8 @@
 import os
 from typing import Any
 
-import jaxemf.losses  # noqa: F401  A file may name their scorers.
+import jaxemf.auto.moods
+import jaxemf.losses  # noqa: F401  A file may name the scorers of both.
 from jaxemf.errors import SettingError
 from jaxemf.serving.model import Model
 from jaxemf.serving.saving import storage

@@ -61,7 +61,7 @@ class Cases(Graph):
     def __init__(self, data: Dataset, quick: bool, seed: int) -> None:
         self.holdouts, self.quick, self.seed = holdouts(data, seed, quick), quick, seed
         room = min(_BUDGET // (_BYTES_PER_FACTOR * sum(data.shape)), min(data.shape) // 3)
-        self.rank = max(min(64 if quick else 512 if len(data.items) > 2**14 else 128, room), 2)
+        self.rank = max(min(64 if quick else 128, room), 2)
         needed = _BYTES_PER_FACTOR * sum(data.shape) * self.rank
         limits.require_memory(
             needed, f"A ranker of rank {self.rank}", "Filter out rare users and items."
@@ -257,7 +257,9 @@ def cases(data: Dataset, quick: bool = False, seed: int = 0) -> Cases:
 def _first_baseline(data: Dataset, traits: int) -> np.ndarray:
     """The weights of a baseline that rises with popularity, and is large if histories are short."""
     length = len(data) / np.count_nonzero(data.user_counts)
-    return np.array([0.5, *[0] * (traits - 2), np.log(0.1 + (8 / length) ** 2)], np.float32)
+    return np.array(
+        [0.5, 0, 0.25, *[0] * (traits - 4), np.log(0.1 + (7 / length) ** 3)], np.float32
+    )
 
 
 def _trait_table(data: Dataset, now: bool) -> np.ndarray:

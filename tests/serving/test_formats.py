@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -30,3 +32,13 @@ def test_a_file_of_each_format_version_serves_what_it_did(version, kind):
     assert (crowd and crowd.rated) == (then["neighbors"] if then["neighbors"] >= 5 else None)
     assert model.recommend_for({then["items"][0]: 5}, n=3)["item"].tolist() == then["newcomer"]
     assert (model.hyper, len(model.history)) == (then["hyper"], then["epochs"])
+
+
+def test_loading_alone_knows_every_kind_of_scorer():
+    script = """
+import jaxemf.loading
+from jaxemf.serving.scorers.scorer import SCORERS
+known = set(SCORERS)
+import jaxemf.auto.fit
+print(set(SCORERS) - known)"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
