@@ -13,6 +13,7 @@ from jaxemf.auto.blended import REPEATS, Blended, Mix
 from jaxemf.auto.candidates import Candidates, Shares, traits
 from jaxemf.auto.holdouts import Holdout, holdouts
 from jaxemf.auto.memories import SPANS, Memories
+from jaxemf.auto.new_items import with_fair_share
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import check_count
 from jaxemf.graphs import Graph
@@ -100,7 +101,9 @@ class Cases(Graph):
         for name in routes.keys() & {"labels", "words"}:
             known = known | (blocks.lengths(routes[name].first) > 0)
         own = memories(data.matrix, data.events)
-        return Blended(routes, mixes, data.matrix, own, memories, data.user_counts > 0, known)
+        scorer = Blended(routes, mixes, data.matrix, own, memories, data.user_counts > 0, known)
+        is_live = next(iter(mixes)) == "now" and bool(mixes["now"].gains)
+        return with_fair_share(scorer, data, self.holdouts["now"]) if is_live else scorer
 
     @property
     def memories(self) -> Memories:

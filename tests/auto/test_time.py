@@ -159,6 +159,22 @@ def test_words_place_an_item_that_nobody_chose():
     assert (best["item"] - 80 == best["user"] % 8).all()
 
 
+def test_new_items_get_the_share_of_lists_that_they_have_of_choices():
+    random, count = np.random.default_rng(4), 12_000
+    days = random.integers(100, size=count)
+    # Four items are launched each day, and one choice in ten is of that day's.
+    items = np.where(random.random(count) < 0.1, 100 + 4 * days, 0)
+    items = np.where(
+        items, items + random.integers(4, size=count), random.integers(100, size=count)
+    )
+    log = {"user": random.integers(500, size=count), "item": items, "time": START + days * DAY}
+    titles = pd.DataFrame({"item": range(500), "title": [f"kind{n % 25}" for n in range(500)]})
+    train, test = split.by_time(Dataset.from_frames(pd.DataFrame(log), items=titles), 0.08)
+    is_new = train.item_counts == 0
+    listed = jaxemf.fit(train).top_rows(np.arange(500))[0]
+    assert is_new[listed].mean() == pytest.approx(is_new[test.item_rows].mean(), abs=0.04)
+
+
 def test_the_rater_follows_a_users_mood_in_time(tmp_path):
     frame = datasets.generate(150, 100, 6000).to_frame()
     day = np.random.default_rng(0).integers(4, size=len(frame))
