@@ -24,7 +24,7 @@ Shares = dict[str, np.ndarray]  # a graph, as its gain on each route
 WINDOWS = {"at once": (1.0, 4), "soon": (6.0, 20)}  # the span of a decay, and the visits covered
 _TAG_GRAPHS = "tfidf_similarity", "extended_tag_similarity", "item_tag_similarity"
 _MOST_TAGGED = 2**14  # items, since those graphs take time in their number squared
-_DAMPING = 0.2, 0.25  # of busy users, and of popular items
+_DAMPING = 0.2, 0.2  # of busy users, and of popular items
 _ONE = np.ones(1, np.float32)
 
 

@@ -22,6 +22,7 @@ from jaxemf.linalg import blocks
 from jaxemf.linalg.top import largest
 
 _CASES, _LIKELY, _RARE, _RANDOM = 4000, 152, 24, 16  # users for a mix, and items for each
+_WORK = 2**29  # about the scores that the cases of a mix may cost
 _SAMPLE, _BEST = 32, 10  # a feature's unit is its mean over the best items of a few users
 _BYTES_PER_FACTOR, _BUDGET = 32, 2**30  # free memory would give one seed two models
 
@@ -150,7 +151,8 @@ class Cases(Graph):
         self.layouts[name] = Layout(features, np.ones(len(features)), holdout.now)
         scorer = self.blended(known, {name: nothing}, held_out=True)
         users = random.permutation(np.flatnonzero(blocks.lengths(holdout.targets)))
-        users = users[: _CASES // (4 if self.quick else 1)]
+        most = np.clip(_WORK // (len(known.items) + len(known) // 32), _CASES // 4, _CASES)
+        users = users[: _CASES // 4 if self.quick else most]
         scorer = dataclasses.replace(scorer, routes={
             key: route.for_many(len(users)) for key, route in self.candidates.routes().items()
         })  # fmt: skip
@@ -283,5 +285,5 @@ def _is_timely(graph: str, memory: str) -> bool:
 def _start(graph: str, memory: str) -> float:
     if graph == "itself":
         return float(memory in ("often", "lately"))
-    weight = {"tastes": 2.0, "labels": 0.1, "words": 0.05}.get(graph, 0.0)
+    weight = {"tastes": 2.0, "labels": 0.2, "words": 0.1}.get(graph, 0.0)
     return weight * {"all": 1.0, "liked": 0.5}.get(memory, 0.0)
