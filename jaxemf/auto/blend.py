@@ -19,21 +19,18 @@ from jaxemf.objectives.losses import publish
 from jaxemf.runtime import kernel
 from jaxemf.threads import one_blas_thread
 
-Weights = dict[str, Any]  # of one mix
+Weights = dict[str, Any]  # of one mix; as parameters, with its "sharpness"
 _SLACK = 5  # odds against an item, that are worth one place in a list
-_REACH = 6  # of a weight for each unit of its parameter, so that Adam's steps get there
+# How far a weight moves with its parameter, so that Adam's steps get there.
+_REACH = {"features": 6, "boost": 2, "baseline": 2}
 _NOTHING = 1e-3  # of the gain: a graph that earns less is not served
 
 
 def weights_of(params: Weights, batch: Batch) -> Weights:
     """The weights of the features, and of the traits in the boost and in the baseline."""
-    return {
-        "features": batch.start + _REACH * params["features"],
-        "boost": 2
-        * params["boost"]
-        * (jnp.arange(len(params["boost"])) < len(params["boost"]) - 1),
-        "baseline": batch.baseline + 2 * params["baseline"],
-    }
+    weights = {key: start + _REACH[key] * params[key] for key, start in batch.start.items()}
+    # The last trait is 1, and the features already set the size of a score.
+    return weights | {"boost": jnp.append(weights["boost"][:-1], 0)}
 
 
 def gain(weights: Weights, sharpness: Any, batch: Batch) -> jax.Array:
@@ -55,7 +52,7 @@ def held_out_gain(params: dict[str, Weights], arrays: Arrays, hyper: Hyper) -> j
     """Over the mixes: ridge · ‖weights − those at the start‖², less the `gain`."""
     total = jnp.zeros(())
     for name, batch in arrays.graphs["cases"].items():
-        weights, start = (weights_of(at, batch) for at in (params[name], _zeros(batch)))
+        weights, start = weights_of(params[name], batch), batch.start
         moved = sum(((weights[key] - start[key]) ** 2).sum() for key in ("features", "boost"))
         moved += (params[name]["baseline"] ** 2).sum()
         total += hyper["ridge"] * moved - gain(weights, params[name]["sharpness"], batch)
@@ -66,7 +63,7 @@ def earnings(params: dict[str, Weights], found: Cases) -> pd.DataFrame:
     """A row per mix and graph: its weight, and the share of the gain that is lost without it."""
     rows = []
     for name, batch in found.batches.items():
-        owners = np.array([graph for graph, _ in found.layouts[name].features])
+        owners = np.array([graph for graph, _ in found.features[name].pairs])
         graphs, weights = pd.unique(owners), jax.device_get(weights_of(params[name], batch))
         masks = np.array([owners != graph for graph in [None, *graphs]])
         whole, *without = _gains(weights, params[name]["sharpness"], batch, masks).tolist()
@@ -84,9 +81,9 @@ def earnings(params: dict[str, Weights], found: Cases) -> pd.DataFrame:
 def kept_weights(params: dict[str, Weights], found: Cases) -> dict[str, Weights]:
     """Each mix's weights on the host, with 0 for the graphs that earn nothing."""
     kept, chosen = earnings(params, found).set_index(["mix", "graph"])["kept"], {}
-    for name, layout in found.layouts.items():
+    for name, features in found.features.items():
         chosen[name] = jax.device_get(weights_of(params[name], found.batches[name]))
-        mask = [kept[name, graph] for graph, _ in layout.features]
+        mask = [kept[name, graph] for graph, _ in features.pairs]
         chosen[name]["features"] = chosen[name]["features"] * mask
     return chosen
 
@@ -99,14 +96,10 @@ def _gains(weights: Weights, sharpness: Any, batch: Batch, masks: jax.Array) -> 
     return jax.vmap(under)(masks)
 
 
-def _zeros(batch: Batch) -> Weights:
-    traits = np.zeros(batch.traits.shape[1], np.float32)
-    features = np.zeros(len(batch.start), np.float32)
-    return {"features": features, "boost": traits, "baseline": traits, "sharpness": np.float32(0)}
-
-
 def _start(arrays: Arrays, rank: int, key: jax.Array) -> dict[str, Weights]:
-    return {name: _zeros(batch) for name, batch in arrays.graphs["cases"].items()}
+    batches = arrays.graphs["cases"]
+    zeros = {name: jax.tree.map(jnp.zeros_like, batches[name].start) for name in batches}
+    return {name: weights | {"sharpness": 0.0} for name, weights in zeros.items()}
 
 
 def _serves(_: None, params: dict[str, Weights], hyper: Hyper, graphs: GraphSet) -> Blended:

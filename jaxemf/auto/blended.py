@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -94,8 +93,11 @@ class Blended(Scorer):
 
     def remembered(self, users: np.ndarray) -> tuple[sp.csr_array, np.ndarray]:
         """These users' entries, and [memories, entries] of their weights."""
-        entries = self._numbered[users]
-        return entries, self.weights.take(entries.data, 1)
+        entries = self.histories[users]
+        offsets = np.repeat(
+            self.histories.indptr[users] - entries.indptr[:-1], blocks.lengths(entries)
+        )
+        return entries, self.weights.take(np.arange(entries.nnz) + offsets, 1)
 
     def contributions(
         self, users: np.ndarray, items: np.ndarray
@@ -177,7 +179,3 @@ class Blended(Scorer):
             and all(route.fits(items) for route in self.routes.values())
             and (self.offsets is None or self.offsets.fits(users, items))
         )
-
-    @cached_property
-    def _numbered(self) -> sp.csr_array:
-        return blocks.refill(self.histories, np.arange(self.histories.nnz))

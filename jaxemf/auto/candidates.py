@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 
@@ -28,26 +29,32 @@ _DAMPING = 0.2, 0.2  # of busy users, and of popular items
 _ONE = np.ones(1, np.float32)
 
 
+@dataclasses.dataclass(eq=False)
 class Candidates:
     """The graphs of one data set. Each route is built when it is first asked for.
 
-    Args:
+    Attributes:
         timed: whether to offer the graphs of order and time.
-        quick: offer only the graphs of who chose what, at a low rank.
+        quick: offer only the graphs of who chose what, and of tags and features.
     """
 
-    def __init__(self, data: Dataset, timed: bool, quick: bool, rank: int, seed: int) -> None:
-        self.data, self.timed, self.quick, self.rank, self.seed = data, timed, quick, rank, seed
+    data: Dataset
+    timed: bool
+    quick: bool
+    rank: int
+    seed: int
+
+    def __post_init__(self) -> None:
         self._builders: dict[str, Callable[[], Route | None]] = {
             "spectrum": self._bands,
             "together": lambda: Route(sp.csr_array(self._interest.T), self._interest @ self._undo),
             "labels": self._labels,
         }
-        if not quick:
+        if not self.quick:
             self._builders |= {"words": self._words, "item_neighbors": self._neighbors}
-            if data.tag_counts.nnz and len(data.items) <= _MOST_TAGGED:
+            if self.data.tag_counts.nnz and len(self.data.items) <= _MOST_TAGGED:
                 self._builders |= {name: partial(self._of_tags, name) for name in _TAG_GRAPHS}
-        if timed:
+        if self.timed:
             for name in WINDOWS:
                 self._builders[f"follows {name}"] = partial(self._follows, *WINDOWS[name])
                 self._builders[f"precedes {name}"] = partial(self._precedes, f"follows {name}")

@@ -197,6 +197,13 @@ def test_the_rater_follows_a_users_mood_in_time(tmp_path):
         model.predict(1, 5, times="soon")
 
 
+def test_a_sweep_reaches_the_blends_ridge():
+    model, test = walker()
+    table = jaxemf.sweep(losses.blend, model.data, {"ridge": [2, 1e6]}, validation=test).table
+    assert table["ndcg"][0] == pytest.approx(ndcg(model, test), rel=0.01)
+    assert table["ndcg"][1] < 0.8 * table["ndcg"][0]
+
+
 def test_the_ranker_is_a_pure_loss_that_train_lowers():
     model, _ = walker()
     arrays = jaxemf.prepare(losses.blend, model.data)
