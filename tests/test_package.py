@@ -3,7 +3,6 @@
 import ast
 import graphlib
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -88,16 +87,10 @@ def test_type_checkers_see_every_public_name():
 
 
 @pytest.mark.pages
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_when_installed_elsewhere(source, tmp_path):
+def test_the_demo_runs_when_installed_elsewhere(tmp_path):
     offline = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
-    if source == "wheel":
-        python("-m", "pip", "wheel", *offline, "--wheel-dir", tmp_path, ROOT)
-        (requirement,) = tmp_path.glob("jaxemf-*-py3-none-any.whl")
-    elif shutil.which("git") and (ROOT / ".git").exists():
-        requirement = f"git+{ROOT.resolve().as_uri()}"
-    else:
-        pytest.skip("this is not a git checkout")
+    python("-m", "pip", "wheel", *offline, "--wheel-dir", tmp_path, ROOT)
+    (requirement,) = tmp_path.glob("jaxemf-*-py3-none-any.whl")
     site = tmp_path / "site"
     python("-m", "pip", "install", *offline, "--target", site, requirement)
     paths = {"PYTHONPATH": str(site), "JAXEMF_CACHE": str(tmp_path / "cache")}

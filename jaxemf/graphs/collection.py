@@ -188,12 +188,10 @@ class GraphSet:
         if isinstance(builder, functools.partial) and not builder.args:
             builder, settings = builder.func, builder.keywords | settings
         if not callable(builder):
-            if builder == name and name not in BUILDERS:
-                raise SettingError(
-                    f"unknown graph {name!r}. Pass your own as graphs={{{name!r}: builder or "
-                    f"matrix}}, or choose from: {', '.join(sorted(BUILDERS))}."
-                )
-            check_names("graph", [builder], BUILDERS)
+            try:
+                check_names("graph", [builder], BUILDERS)
+            except SettingError as error:
+                raise SettingError(f"{error} Or pass your own: graphs={{{name!r}: ...}}.") from None
             builder = BUILDERS[builder]
         building.check_settings(name, builder, settings)
         parameters = inspect.signature(builder).parameters

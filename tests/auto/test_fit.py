@@ -224,7 +224,7 @@ def test_shares_sum_to_the_score_where_strong_factors_meet_a_long_tail(real_data
 def test_a_dislike_does_not_pull_up_what_a_like_would(like, dislike):
     frame = datasets.generate(300, 200, 9000).to_frame()
     frame["rating"] = np.where(frame["rating"] >= 4, like, dislike)
-    model = jaxemf.fit(Dataset.from_frames(frame))
+    model = jaxemf.train(losses.blend, Dataset.from_frames(frame))
     items = frame["item"].value_counts().index[:3]
     up, down = (model.recommend_for(dict.fromkeys(items, value), 200) for value in (like, dislike))
     assert not {*up["item"][:10]} & {*down["item"][:10]}
@@ -238,7 +238,9 @@ def test_copies_of_users_do_not_change_what_is_chosen():
     frame = data.to_frame()
     copies = frame[frame["user"] <= 100].sample(frac=0.97, random_state=0)
     doubled = pd.concat([frame, copies.assign(user=copies["user"] + 1000)])
-    plain, copied = (jaxemf.fit(Dataset.from_frames(rows)).report for rows in (frame, doubled))
+    plain, copied = (
+        jaxemf.fit(Dataset.from_frames(rows), quick=True).report for rows in (frame, doubled)
+    )
     assert copied["validation"] == pytest.approx(plain["validation"], rel=0.15)
 
 

@@ -52,6 +52,10 @@ def plain(params, arrays, hyper):
     return ((arrays.ratings - dots) ** 2).sum()
 
 
+def dot(params, arrays, users, items):
+    return (params.users[users] * params.items[items]).sum(1)
+
+
 def use_every_feature(mesh):
     data, brief = work.TRAIN, {"rank": work.RANK, "epochs": 1}
     with work.dense_products(), mock.patch.object(lookup, "PAIRS_PER_STEP", 1):
@@ -74,6 +78,11 @@ def use_every_feature(mesh):
     small = jaxemf.datasets.generate(users=20, items=15, ratings=100)
     jaxemf.check_gradients(losses.mf, jaxemf.gradients.mf, small)
     jaxemf.fit(small).recommend_for({small.items[0]: 5})
+    jaxemf.train(losses.ebpr, small, init=jaxemf.train(losses.bpr, small, **brief).params, **brief)
+    jaxemf.train(losses.mf, small, predict=dot, **brief).recommend(explain=False)
+    jaxemf.train(
+        lambda params, arrays, _: (params.users.mean() * arrays.ratings).sum(), small, **brief
+    )
 
 
 def lower(kernel, args, kwargs):

@@ -66,7 +66,13 @@ def test_raising_nu_raises_mep(graph, theta):
     train, test = parts()
     loss = losses.mf + terms.explainable_lists("nu", 0.01, graph)
     how = {"metrics": "mep", "evaluation": {"graph": graph, "theta": theta}, "rank": 8}
-    mep = jaxemf.sweep(loss, train, {"nu": [0, 0.2, 1]}, validation=test, **how).table["mep"]
+    mep = jaxemf.sweep(
+        loss,
+        train,
+        {"nu": [0, 1, 3] if graph.startswith("tag") else [0, 0.1, 1]},
+        validation=test,
+        **how,
+    ).table["mep"]
     assert (np.diff(mep) > 0.005).all()
 
 

@@ -16,7 +16,7 @@ DATA, HELD = jaxemf.split.per_user(jaxemf.datasets.generate(60, 50, 1000), 0.2)
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Boosted(jaxemf.Scorer):
-    kind = "boosted"
+    kind = "lifted"
     base: jaxemf.Scorer
     bonus: np.ndarray
     known_users: np.ndarray
@@ -68,7 +68,7 @@ def test_it_is_saved_and_loads_where_its_class_is_known(tmp_path, monkeypatch):
     pd.testing.assert_frame_equal(loaded.recommend(), model.recommend())
     with pytest.raises(SettingError, match="holds no code"):
         loaded.recommend_for({DATA.items[0]: 5})
-    monkeypatch.delitem(scorer.SCORERS, "boosted")
+    monkeypatch.delitem(scorer.SCORERS, "lifted")
     with pytest.raises(ModelFileError, match="import its class"):
         jaxemf.load(tmp_path / "model")
 
@@ -85,12 +85,12 @@ def test_a_checkpoint_does_not_outlive_an_edited_scorer(tmp_path):
 
 
 def test_a_kind_cannot_take_anothers_place(tmp_path, monkeypatch):
-    for name, kind in (("Factors", "factors"), ("Mine", "boosted")):
+    for name, kind in (("Factors", "factors"), ("Mine", "lifted")):
         with pytest.raises(SettingError, match="is taken"):
             type(name, (Boosted,), {"kind": kind})
 
     plain, own = (jaxemf.train(loss, DATA, rank=4) for loss in (losses.mf, LOSS))
-    monkeypatch.delitem(scorer.SCORERS, "boosted")
+    monkeypatch.delitem(scorer.SCORERS, "lifted")
     monkeypatch.setitem(scorer.SCORERS, "csr", Boosted)
     with pytest.raises(SettingError, match="is taken"):
         own.save(tmp_path / "model")
