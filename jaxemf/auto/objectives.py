@@ -1,4 +1,4 @@
-"""The two objectives that `fit` tunes: one for lists, one for ratings."""
+"""Two objectives: a factorization of all pairs, and the mode of the rater of `fit`."""
 
 from __future__ import annotations
 
@@ -98,7 +98,7 @@ ranking = publish(
         defaults=SCORING, solver="newton", predicts_ratings=False, scorer=_ranks_with_neighbors
     ),
     """Σ_all (x_ui − p_u·q_i)² + τ(‖P‖² + ‖Q‖²), over rated and unrated pairs, x = interest
-    and τ = threshold × the noise level. It makes the lists of `fit`, and predicts no ratings.""",
+    and τ = threshold × the noise level. It makes lists, and predicts no ratings.""",
 )
 rating = publish(
     "rating",
@@ -109,5 +109,5 @@ rating = publish(
         solver="newton",
     ),
     """mf with biases, whose factors and biases are pulled toward a ridge regression on
-    user_profiles and item_profiles instead of toward zero. It makes the ratings of `fit`.""",
+    user_profiles and item_profiles instead of toward zero. `fit` averages around its minimum.""",
 )
