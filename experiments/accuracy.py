@@ -76,18 +76,6 @@ def ndcg_of(lists, test):
     return (gains / ideal).fillna(0).mean()
 
 
-def places_without(model, best, choose):
-    """Each user's best item's place once three of their ratings, which stay unlisted, are gone."""
-    data, places = model.data, []
-    for item, why in best[["item", "explanation"]].itertuples(index=False):
-        shares = why.attribution.shares
-        gone = [shares[at].item for at in choose(len(shares))]
-        history = {share.item: share.rating for share in shares if share.item not in gone}
-        anew = model.recommend_for(history, len(data.items), explain=False, deny=gone)
-        places.append(anew["position"][anew["item"] == item].item())
-    return f"{np.mean(places):.1f}"
-
-
 def explanations(model, test):
     data, random = model.data, np.random.default_rng(0)
     users = random.permutation(data.users[data.user_counts > 3])[:SAMPLE]
@@ -97,15 +85,9 @@ def explanations(model, test):
         for why in sample["explanation"]
     ]
     lists = model.recommend(explain=False)
-    # An item of the plain list is in this one too exactly if evidence speaks for it.
-    supported = lists.merge(model.recommend(explain=False, explainable_only=True)[["user", "item"]])
     anew = model.recommend_for(data.to_frame(), explain=False)
-    best = sample.query("position == 1")
     return {
-        "Top 10 with evidence": f"{len(supported) / len(lists):.2%}",
         "Largest error of a sum": f"{np.abs(sums - sample['score']).max():.1e}",
-        "Place without the top 3": places_without(model, best, lambda _: range(3)),
-        "Without a random 3": places_without(model, best, lambda n: random.permutation(n)[:3]),
         "NDCG, recommend": f"{ndcg_of(lists, test):.4f}",
         "NDCG, recommend_for": f"{ndcg_of(anew, test):.4f}",
     }

@@ -29,6 +29,7 @@ _NAMES = {
     "load": "loading",
     "optimize": "solvers.optimize",
     "prepare": "solvers.prepare",
+    "retrain": "auto.retrain",
     "sweep": "training.sweep",
     "train": "training.train",
 }
@@ -50,6 +51,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
         terms,
     )
     from jaxemf.auto.fit import fit
+    from jaxemf.auto.retrain import retrain
     from jaxemf.data.dataset import Dataset
     from jaxemf.evaluation.evaluate import evaluate
     from jaxemf.evaluation.explainability import explainability_curve

@@ -82,11 +82,59 @@ def test_recommend_as_csv_equals_the_library(run):
 
 def test_recommend_as_json_carries_the_structure(run, monkeypatch):
     monkeypatch.setattr("jaxemf.cli.commands._STRUCTURED_USERS", 1)
-    line = "--user 3 --user 2 --deny 7 --explainable-only --explainability 2 --format json"
+    line = "--user 3 --user 2 --deny 7 --explainability 2 --format json"
     rows = json.loads(run(f"recommend model {line}").out)
-    expected = MODEL.recommend([3, 2], deny=7, explainable_only=True, explainability=2)
+    expected = MODEL.recommend([3, 2], deny=7, explainability=2)
     assert [row["item"] for row in rows] == expected["item"].tolist()
     assert rows[0]["explanation"] == MODEL.explain(3, rows[0]["item"]).to_dict()
+    rows = json.loads(run("recommend model --explainable-only --full --format json").out)
+    assert len(rows) == len(MODEL.recommend(explainable_only=True)) > 0
+    assert rows[0]["explanation"] == MODEL.explain(rows[0]["user"], rows[0]["item"]).to_dict(True)
+
+
+@pytest.mark.parametrize(
+    "stock",
+    [
+        "3\n4\n5\n6\n9999\n",
+        "sku;left\r\n3;1\r\n4;1\r\n\r\n5;8\r\n6;2\r\n9999;1",
+        "\ufeffitem\n3.0\n4.0\n5.0\n6.0\n",
+    ],
+)
+def test_rules_are_read_from_files(run, folder, stock):
+    (folder / "stock.csv").write_text(stock, "utf-8")
+    (folder / "people.txt").write_text("2\n777\n3\n")
+    (folder / "never.csv").write_text("user,item\n2,3\n777,4\n55555,5\n")
+    (folder / "boosts.csv").write_text("item,boost\n6,40\n9999,2\n")
+    files = "--allow-file stock.csv --user-file people.txt --deny-file never.csv"
+    files += " --boost-file boosts.csv"
+    line = f"recommend mf {files} --deny 5 --boost 4=0.1 --at-most genre=1 --format json"
+    assert "user 777 is not in the model" in run(line, 1).err
+    rows = json.loads(run(f"{line} --unknown fallback").out)
+    rules = {"deny": {2: 3, 777: 4}, "boost": {6: 40, 4: 0.1}, "at_most": {"genre": 1}}
+    expected = jaxemf.load("mf").recommend(
+        [2, 777, 3], allow=[3, 4, 6], unknown="fallback", **rules
+    )
+    assert [[row["user"], row["item"]] for row in rows] == expected[
+        ["user", "item"]
+    ].values.tolist()
+    assert {row["user"] for row in rows} == {2, 3, 777}
+
+
+def test_a_list_of_the_wrong_kind_is_refused(run, folder):
+    (folder / "titles.txt").write_text("item\nHeat\n")
+    assert "Pass ids of the type" in run("recommend model --deny-file titles.txt", 1).err
+    assert "should be a list of items" in run("recommend model --allow-file test.csv", 1).err
+    assert "unknown kind of feature 'genra'" in run("recommend model --at-most genra=1", 1).err
+
+
+def test_similar_and_explain_with_templates(run, folder):
+    rows = json.loads(run("similar model 3 -n 4 --deny 5 --format json").out)
+    expected = MODEL.similar_items(3, 4, deny=5)
+    assert [row["explanation"] for row in rows] == expected["explanation"].tolist()
+    assert MODEL.explain(2, 9).full_text in run("explain model 2 9").out
+    (folder / "de.toml").write_text('no_evidence = "Kein Grund."', "utf-8")
+    assert "Kein Grund." in run("recommend model --templates de.toml").out
+    assert "is not TOML" in run("recommend model --templates ratings.csv", 1).err
 
 
 def test_a_table_has_a_header_and_a_line_per_row(run):
@@ -208,7 +256,7 @@ def test_a_shops_log_is_read_as_it_is_and_a_basket_is_served(run, folder):
     LOG.to_csv(folder / "log.csv", index=False)
     assert "count = 'Quantity'" in run("train log.csv -o shop").err
     expected = jaxemf.load("shop").recommend_for([103, 105])
-    assert "Product 10" in expected["explanation"][0]
+    assert expected["explanation"].str.contains("bought").all()
     for basket in ("item\n103\n105\n", "103\n105\n", "StockCode\n103\n105"):
         (folder / "basket.csv").write_text(basket)
         rows = json.loads(run("recommend shop --history basket.csv --format json").out)
@@ -272,7 +320,7 @@ def test_the_default_model_is_saved_whole(run, monkeypatch):
 def test_the_demo_says_that_its_catalog_is_generated(run):
     printed = run("demo --model mf --user 5 -n 2").out
     assert printed.startswith("A generated catalog")
-    assert printed.count("people most like you") == 2
+    assert len(re.findall(r"^ +5 +[12] .*\n {6}\w", printed, re.MULTILINE)) == 2
     assert 0.3 < float(printed.split("rmse")[1].split()[0]) < 1
 
 

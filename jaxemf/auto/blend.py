@@ -17,7 +17,6 @@ from jaxemf.objectives.arrays import Arrays, Hyper
 from jaxemf.objectives.formula import EXACT
 from jaxemf.objectives.losses import publish
 from jaxemf.runtime import kernel
-from jaxemf.threads import one_blas_thread
 
 Weights = dict[str, Any]  # of one mix; as parameters, with its "sharpness"
 _SLACK = 5  # odds against an item, that are worth one place in a list
@@ -104,8 +103,7 @@ def _start(arrays: Arrays, rank: int, key: jax.Array) -> dict[str, Weights]:
 
 def _serves(_: None, params: dict[str, Weights], hyper: Hyper, graphs: GraphSet) -> Blended:
     found: Any = graphs.get("cases", cases)
-    with one_blas_thread():
-        return found.blended(graphs.data, kept_weights(params, found))
+    return found.learned(kept_weights(params, found)).blended(graphs.data)
 
 
 blend = publish(

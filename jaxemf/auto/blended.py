@@ -21,10 +21,15 @@ from jaxemf.data.events import Events
 from jaxemf.graphs import GraphSet
 from jaxemf.linalg import blocks
 from jaxemf.linalg.lookup import by_row
+from jaxemf.linalg.pruned import shared_links, strongest_links
 from jaxemf.linalg.route import Route
+from jaxemf.linalg.svd import spectrum
 from jaxemf.serving.scorers.scorer import Factors, FoldIn, Scorer
 
 REPEATS = "repeats"  # the mix for lists that may hold what was chosen before
+# The routes that owe nothing to who chose what. The first two place items that nobody chose.
+CONTENT = "labels", "words", "itself", "tfidf_similarity", "extended_tag_similarity"
+_RANK = 128
 
 
 class Mix(NamedTuple):
@@ -48,6 +53,7 @@ class Blended(Scorer):
         histories, weights: the people's entries, and [memories, entries] of their weights.
         memories: the rule of those weights; None if they are a graph of the user's own.
         offsets: the part of a score that added terms gave to a user, beyond their history.
+        recipe: the `Recipe` that made it, if one did.
     """
 
     kind: ClassVar[str] = "blended"
@@ -62,6 +68,7 @@ class Blended(Scorer):
     known_users: np.ndarray
     known_items: np.ndarray
     offsets: Factors | None = None
+    recipe: Any = None
 
     @property
     def mix(self) -> Mix:
@@ -155,6 +162,35 @@ class Blended(Scorer):
             weights=self.remembered(rows)[1],
             known_users=self.known_users[rows],
             offsets=self.offsets and self.offsets.of_users(rows),
+        )
+
+    def without_people(self, chosen: sp.csr_array) -> Blended:
+        scorer, shared = self._with_leftovers(), (chosen.sum(0) != 1)[:, None]
+
+        def anonymous(route: Route) -> Route:
+            if not route.is_low_rank:
+                return Route(shared_links(route.first, chosen))
+            # The vector of an item that one person chose is that person's, scaled.
+            return Route(route.first * shared, route.second * shared.T)
+
+        routes = {n: r if n in CONTENT else anonymous(r) for n, r in scorer.routes.items()}
+        return dataclasses.replace(scorer.of_users(np.zeros(0, int)), routes=routes, offsets=None)
+
+    def _with_leftovers(self) -> Blended:
+        """The route of `losses.ranking` that passes through people, as two that do not."""
+        if "together" not in self.routes:
+            return self
+        (routes, gains), links = (
+            (dict(self.routes), dict(self.mix.gains)),
+            self.routes["together"].second,
+        )
+        _, values, right = spectrum(links, _RANK)
+        less, gain = (right * values**2, right), gains.pop("together")
+        routes |= {"leftovers": Route(strongest_links(routes.pop("together").first, links, less))}
+        routes["leading"] = Route(less[0], right.T)
+        gains |= {"leftovers": gain, "leading": gain.repeat(len(values), 1)}
+        return dataclasses.replace(
+            self, routes=routes, mixes={"any": self.mix._replace(gains=gains)}
         )
 
     def fits(self, users: int, items: int) -> bool:

@@ -17,6 +17,7 @@ from jaxemf.data.dataset import Dataset
 from jaxemf.data.timeline import Visits, visits
 from jaxemf.graphs import GraphSet
 from jaxemf.linalg import blocks
+from jaxemf.linalg.pruned import strongest_links
 from jaxemf.linalg.route import Route
 from jaxemf.linalg.svd import Spectrum, spectrum
 from jaxemf.linalg.top import as_matrix, collect, strongest
@@ -47,7 +48,7 @@ class Candidates:
     def __post_init__(self) -> None:
         self._builders: dict[str, Callable[[], Route | None]] = {
             "spectrum": self._bands,
-            "together": lambda: Route(sp.csr_array(self._interest.T), self._interest @ self._undo),
+            "leftovers": self._leftovers,
             "labels": self._labels,
         }
         if not self.quick:
@@ -76,10 +77,8 @@ class Candidates:
         middle = (broad * len(values)) ** 0.5
         bands = {"broad": (0, broad), "middle": (broad, middle), "fine": (middle, np.inf)}
         if name == "tastes":  # the ranker of `losses.ranking`
-            gains = (1.9 - ridge / values - 0.9 * (values / ridge) ** 2) * (places < broad)
-            return {"together": 0.9 / ridge**2 * _ONE, "spectrum": gains}
-        if name == "leftovers":
-            return {"together": _ONE, "spectrum": -(values**2)}
+            gains = np.where(places < broad, 1.9 - ridge / values, 0.9 * (values / ridge) ** 2)
+            return {"leftovers": 0.9 / ridge**2 * _ONE, "spectrum": gains}
         if (band := name.removesuffix(" band")) in bands:
             low, high = bands[band]
             return {"spectrum": ((low <= places) & (places < high)).astype(np.float32)}
@@ -88,8 +87,8 @@ class Candidates:
     @property
     def names(self) -> list[str]:
         """Of all the graphs."""
-        others = [name for name in self.routes() if name not in ("spectrum", "together")]
-        return ["tastes", "broad band", "middle band", "fine band", "leftovers", *others]
+        others = [name for name in self.routes() if name != "spectrum"]
+        return ["tastes", "broad band", "middle band", "fine band", *others]
 
     @cached_property
     def broad(self) -> int:
@@ -131,6 +130,12 @@ class Candidates:
     def _bands(self) -> Route:
         right = self._spectrum.right
         return Route(np.ascontiguousarray(right), np.ascontiguousarray(self._undo @ right).T)
+
+    def _leftovers(self) -> Route:
+        """What the spectrum leaves of XᵀX: which items go together in detail."""
+        (_, values, right), x = self._spectrum, self._interest
+        less = right * (values / values[0]) ** 2, self._undo @ right
+        return Route(strongest_links(sp.csr_array(x.T), sp.csr_array(x @ self._undo), less))
 
     def _labels(self) -> Route | None:
         labels = sp.csr_array(descriptions(self.data).T)
@@ -193,7 +198,9 @@ class Candidates:
             return None
         recent = sp.csr_array(_diagonal(recency(times, 0.15)) @ chosen)
         damp = _diagonal((recent.sum(0) + 1) ** -0.5)
-        return Route(sp.csr_array((chosen @ self._damp).T), sp.csr_array(recent @ damp))
+        return Route(
+            strongest_links(sp.csr_array((chosen @ self._damp).T), sp.csr_array(recent @ damp))
+        )
 
     def _itself(self) -> Route | None:
         has_repeats = self._visits.items.nnz > len(self.data)
@@ -207,7 +214,7 @@ class Candidates:
 def traits(data: Dataset, now: bool) -> dict[str, np.ndarray]:
     """What is known of each item, as logarithms near 0. With `now`, the calendar is too."""
     counts, popularity = data.item_counts, np.log(relative_popularity(data))
-    likes = np.bincount(data.item_rows, data.ratings >= data.liked, len(counts))
+    likes = data.census.likes
     usual = (likes.sum() + 1) / (len(data) + 1)
     found = {
         "popularity": popularity,

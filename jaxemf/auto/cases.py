@@ -9,12 +9,13 @@ import jax
 import numpy as np
 
 from jaxemf import limits, threads
-from jaxemf.auto.blended import REPEATS, Blended
+from jaxemf.auto.blended import REPEATS
 from jaxemf.auto.candidates import Candidates
 from jaxemf.auto.features import Features, Weights
 from jaxemf.auto.holdouts import Holdout, holdouts
 from jaxemf.auto.memories import Memories
-from jaxemf.auto.new_items import with_fair_share
+from jaxemf.auto.new_items import NewItems
+from jaxemf.auto.recipe import Recipe, remembering
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import check_count
 from jaxemf.graphs import Graph
@@ -57,7 +58,8 @@ class Cases(Graph):
         limits.require_memory(_BYTES_PER_FACTOR * sum(data.shape) * rank, "The ranker", remedy)
         # Each holdout is cut from the one before, so no choice of any is in the last one's graphs.
         parts = sorted((holdout.known for holdout in self.holdouts.values()), key=len)
-        self.candidates = Candidates(parts[0], list(self.holdouts) != ["any"], quick, rank, seed)
+        self.settings = list(self.holdouts) != ["any"], quick, rank, seed
+        self.candidates = Candidates(parts[0], *self.settings)
         self.memories = Memories.of(parts[-1], self.candidates.timed).names
         self.features: dict[str, Features] = {}
         self.batches = {name: self._batch(name, each) for name, each in self.holdouts.items()}
@@ -67,29 +69,10 @@ class Cases(Graph):
     def operand(self, either: bool = False) -> Any:
         return jax.device_put(self.batches)
 
-    def blended(
-        self, data: Dataset, weights: dict[str, Weights], held_out: bool = False
-    ) -> Blended:
-        """The scorer of `data` under these mixes' weights.
-
-        With `held_out`, it keeps to the graphs that saw no held-out choice.
-        """
-        candidates = (
-            self.candidates if held_out else dataclasses.replace(self.candidates, data=data)
-        )
-        mixes = {name: self.features[name].mix(weights[name], data, candidates) for name in weights}
-        routes = candidates.routes(name for mix in mixes.values() for name in mix.gains)
-        scorer = dataclasses.replace(self._remembering(data), routes=routes, mixes=mixes)
-        for name in routes.keys() & {"labels", "words"}:
-            scorer.known_items[blocks.lengths(routes[name].first) > 0] = True
-        is_now = next(iter(mixes)) == "now"
-        return with_fair_share(scorer, data, self.holdouts["now"]) if is_now else scorer
-
-    def _remembering(self, data: Dataset) -> Blended:
-        """The histories of `data`, with nothing to score them by."""
-        memories = Memories.of(data, self.candidates.timed)._replace(names=self.memories)
-        weights, known = memories(data.matrix, data.events), (data.user_counts, data.item_counts)
-        return Blended({}, {}, data.matrix, weights, memories, known[0] > 0, known[1] > 0)
+    def learned(self, weights: dict[str, Weights]) -> Recipe:
+        """What makes a scorer of any rows under these mixes' weights."""
+        new_items = NewItems.of(self.holdouts["now"]) if "now" in self.holdouts else NewItems()
+        return Recipe(self.features, weights, self.settings, new_items)
 
     def _batch(self, name: str, holdout: Holdout) -> Batch:
         known, candidates, size = holdout.known, self.candidates, len(holdout.known.items)
@@ -100,7 +83,7 @@ class Cases(Graph):
         drawn = random.choice(size, (len(users), _RANDOM), p=chances / chances.sum(dtype=float))
 
         routes = {key: route.for_many(len(users)) for key, route in candidates.routes().items()}
-        scorer = dataclasses.replace(self._remembering(known), routes=routes)
+        scorer = dataclasses.replace(remembering(known, self.memories), routes=routes)
         features = Features.of(name, candidates, self.memories, holdout.now)
         features = self.features[name] = features.in_units(scorer, candidates, name == REPEATS)
         eager = features.mix(features.start(known, eager=True), known, candidates)

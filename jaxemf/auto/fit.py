@@ -82,7 +82,7 @@ def _validation(ranker: Trained, found: Cases) -> dict[str, float]:
             continue
         users = np.random.default_rng(0).permutation(np.flatnonzero(np.diff(targets.indptr)))
         users = users[: np.clip(_JUDGED[0] // len(known.items), *_JUDGED[1:])]
-        scorer = found.blended(known, {name: weights[name]}, held_out=True)
+        scorer = found.learned({name: weights[name]}).blended(known, found.candidates)
         model = Model(known, dataclasses.replace(ranker, scorer=scorer), None, GraphSet(known))
         test = held.take(np.isin(held.user_rows, users))
         scores = evaluate(model, test, metrics="ndcg", repeat=name == REPEATS)

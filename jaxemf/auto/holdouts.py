@@ -43,7 +43,7 @@ def holdouts(data: Dataset, seed: int, quick: bool = False) -> dict[str, Holdout
     is_ordered = not quick and data.horizon != "any" and timeline.has_order(known)
     horizons = timeline.HORIZONS if data.horizon is None else [data.horizon]
     for horizon in horizons if is_ordered else ["any"]:
-        if horizon != "now" or timeline.has_calendar(data):
+        if horizon != "now" or timeline.visits(data).has_calendar:
             holdout = _holdout(known, horizon, seed)
             if horizon != "now" or np.count_nonzero(blocks.lengths(holdout.targets)) >= _RETURNING:
                 found[horizon], known = holdout, holdout.known

@@ -3,7 +3,10 @@
 Each alone is an unlikely choice, so a ranker that only predicts would never list one.
 """
 
+from __future__ import annotations
+
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,12 +18,28 @@ from jaxemf.linalg import blocks
 _USERS, _LIST = 128, 10
 
 
-def with_fair_share(scorer: Blended, data: Dataset, holdout: Holdout) -> Blended:
-    """`scorer`, with its first mix's scores of new items scaled up as far as that takes."""
-    is_new, was_new = (scorer.known_items & (d.item_counts == 0) for d in (data, holdout.known))
-    if not (is_new.any() and holdout.targets.nnz) or (~is_new).sum() < _LIST:
-        return scorer
-    share = was_new[holdout.targets.indices].mean() * min(is_new.sum() / max(was_new.sum(), 1), 1)
+class NewItems(NamedTuple):
+    """The `share` of the held-out choices that went to new items, and how many those were."""
+
+    share: float = 0.0
+    items: int = 1
+
+    @classmethod
+    def of(cls, holdout: Holdout) -> NewItems:
+        known, chosen = holdout.known, holdout.targets.indices
+        is_new = known.item_counts == 0
+        return cls(float(is_new[chosen].sum() / max(len(chosen), 1)), max(int(is_new.sum()), 1))
+
+    def lifted(self, scorer: Blended, data: Dataset) -> Blended:
+        """`scorer`, with its first mix's scores of new items scaled up as far as that takes."""
+        is_new = scorer.known_items & (data.item_counts == 0)
+        share = self.share * min(is_new.sum() / self.items, 1)
+        return (
+            _lifted(scorer, data, is_new, share) if share and (~is_new).sum() >= _LIST else scorer
+        )
+
+
+def _lifted(scorer: Blended, data: Dataset, is_new: np.ndarray, share: float) -> Blended:
     users = np.flatnonzero(data.user_counts)
     users = users[:: len(users) // _USERS + 1]
     scores, seen = scorer.rows(users), data.matrix[users]

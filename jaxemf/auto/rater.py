@@ -17,6 +17,7 @@ from jaxemf.evaluation import baselines
 from jaxemf.graphs import GraphSet
 from jaxemf.serving.model import Model
 from jaxemf.serving.trained import Trained
+from jaxemf.threads import one_blas_thread
 from jaxemf.training.train import train
 
 _SPREAD = 0.28  # of the ratings, for which the ridges of `losses.rating` are set
@@ -40,22 +41,39 @@ def rater(data: Dataset, holdouts: list[Holdout], seed: int) -> tuple[Trained, d
         "graphs": {name: {"rank": _PROFILE} for name in rating.builders},
         "seed": seed,
     }
-    sweeps = int(np.clip(_WORK / (len(data) + _ROW_COST * sum(data.shape)), *_SWEEPS))
     held, known = [h.held for h in holdouts if h.held], min((h.known for h in holdouts), key=len)
     weights, moods, report = CORRECTION, None, {"rater": keywords | {"epochs": 8}}
     if held and np.ptp(known.ratings):
-        trial = _averaged(known, keywords | {"epochs": 6}, sweeps // 6)
+        trial = _averaged(known, keywords | {"epochs": 6}, _sweeps(data) // 6)
         weights, moods, report["rmse"] = _corrections(known, trial, held)
-    trained = _averaged(data, report["rater"], sweeps)
+    return _finished(data, report["rater"], weights, moods), report
+
+
+def rater_like(trained: Trained, keywords: dict[str, Any], data: Dataset) -> Trained:
+    """The rater of `data` under the keywords and the corrections of another."""
+    if not (keywords and np.ptp(data.ratings)):
+        return baselines.biases(data).ranker
+    moods = trained.scorer.weights if isinstance(trained.scorer, Moody) else None
+    with one_blas_thread():
+        return _finished(data, keywords, {name: trained.hyper[name] for name in CORRECTION}, moods)
+
+
+def _finished(data: Dataset, keywords: dict[str, Any], weights: Any, moods: Any) -> Trained:
+    trained = _averaged(data, keywords, _sweeps(data))
     scorer = corrected(data, trained.scorer, weights)
     scorer = scorer if moods is None else Moody.of(data, scorer, moods)
-    return dataclasses.replace(trained, scorer=scorer, hyper=trained.hyper | weights), report
+    return dataclasses.replace(trained, scorer=scorer, hyper=trained.hyper | weights)
+
+
+def _sweeps(data: Dataset) -> int:
+    return int(np.clip(_WORK / (len(data) + _ROW_COST * sum(data.shape)), *_SWEEPS))
 
 
 def _averaged(data: Dataset, keywords: dict[str, Any], sweeps: int) -> Trained:
     model: Any = train(rating, data, progress=False, **keywords)
     profiles = [model.graphs.get(*named).matrix for named in rating.builders.items()]
-    scorer = averaged(model.ranker.scorer, data, profiles, sweeps, keywords["seed"])
+    mode = getattr(model.ranker.scorer, "base", model.ranker.scorer)  # without any correction
+    scorer = averaged(mode, data, profiles, sweeps, keywords.get("seed", 0))
     return dataclasses.replace(model.ranker, scorer=scorer)
 
 

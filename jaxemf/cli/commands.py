@@ -3,6 +3,7 @@
 The library loads inside them, so that `--help` waits for neither JAX nor pandas.
 """
 
+import contextlib
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated, Any, cast
@@ -11,7 +12,7 @@ import typer
 from typer import Argument, Option
 
 import jaxemf
-from jaxemf.cli import console, reading
+from jaxemf.cli import console, reading, rules
 from jaxemf.cli import options as o
 from jaxemf.errors import SettingError
 
@@ -61,7 +62,7 @@ def demo(
 @o.taking(reading.DATASET, o.TRAINING)
 def train(
     ratings: o.Ratings,
-    output: Annotated[Path, Option("--output", "-o", help="Where to save the model.")],
+    output: o.Output,
     model: o.Loss = None,
     quick: Annotated[bool, Option("--quick", help="Have fit make only lists, sooner.")] = False,
     seed: o.Seed = 0,
@@ -78,21 +79,21 @@ def train(
         options["validation"] = reading.further(given["validation"], data, given)
         data = data.without_tags_on(options["validation"])
     trained = _learn(loss, data, **options, progress=console.has_progress(quiet))
-    trained.save(output)
-    console.note(f"Saved {trained!r} to {output}.", quiet)
+    _save(trained, output, quiet)
 
 
 @app.command()
-@o.taking(reading.RATINGS)
+@o.taking(rules.USERS, rules.ITEMS, rules.LISTS, o.TEMPLATES, reading.RATINGS)
 def recommend(
     file: o.File,
     users: o.Users = None,
     n: o.Length = 10,
     history: Annotated[Path | None, Option(help="Ratings of new people to serve instead.")] = None,
-    unknown: Annotated[str, Option(help="For an unknown item in it: raise, or skip.")] = "raise",
-    explain: Annotated[bool, Option(help="Give the reasons for each item.")] = True,
-    allow: Annotated[list[str] | None, Option(metavar="ID", help="List only these items.")] = None,
-    deny: Annotated[list[str] | None, Option(metavar="ID", help="Never list these items.")] = None,
+    unknown: Annotated[
+        str, Option(help="For an unknown user, or item in a history: raise, or fallback.")
+    ] = "raise",
+    explain: o.Explain = True,
+    full: Annotated[bool, Option("--full", help="Give every style; in JSON, all shares.")] = False,
     explainable_only: Annotated[
         bool, Option("--explainable-only", help="List only items with evidence for them.")
     ] = False,
@@ -104,14 +105,13 @@ def recommend(
     **given: Any,
 ) -> None:
     """List each user's best unseen items, with reasons. No --user means everyone."""
-    if users and history:
+    if history and (users or given["user_file"]):
         raise SettingError("--user and --history both say whom to serve. Give one of them.")
-    model, structured = jaxemf.load(file), explain and form in ("json", "html")
-    options = {
+    model, structured = _worded(jaxemf.load(file), given), explain and form in ("json", "html")
+    options = rules.keywords(model.data, given) | {
         "n": n,
-        "explain": "structured" if structured else explain,
-        "allow": o.ids(model.data.items, allow, "item"),
-        "deny": o.ids(model.data.items, deny, "item"),
+        "explain": "structured" if structured else explain and ("full" if full else True),
+        "unknown": unknown if history or unknown != "skip" else "fallback",
         "explainable_only": explainable_only,
         "explainability": explainability,
         "graph": graph,
@@ -120,14 +120,101 @@ def recommend(
     }
     if history:
         people = reading.further(history, model.data, given, as_history=True)
-        return _output().show(
-            [model.recommend_for(people, unknown=cast(Any, unknown), **options)], form
-        )
-    ids = o.ids(model.data.users, users, "user") if users else model.data.users
-    step = _STRUCTURED_USERS if structured else len(ids)
-    _output().show(
-        (model.recommend(ids[at : at + step], **options) for at in range(0, len(ids), step)), form
+        return _output().show([model.recommend_for(people, **options)], form, full=full)
+    model.require_people("serving a user")
+    ids = rules.users(model.data, users, given["user_file"], given, unknown != "raise")
+    step = _STRUCTURED_USERS if structured else len(ids) + 1
+    lists = (
+        model.recommend(ids[at : at + step], **options) for at in range(0, len(ids) or 1, step)
     )
+    _output().show(lists, form, full=full)
+
+
+@app.command()
+@o.taking(rules.ITEMS, o.TEMPLATES, reading.TABLE)
+def similar(
+    file: o.File,
+    item: Annotated[str, Argument(help="An item's id.")],
+    n: o.Length = 10,
+    explain: o.Explain = True,
+    form: o.Form = o.Format["table"],
+    **given: Any,
+) -> None:
+    """List the items most like one."""
+    model = _worded(jaxemf.load(file), given)
+    (one,), options = o.ids(model.data.items, [item], "item"), rules.keywords(model.data, given)
+    _output().show([model.similar_items(one, n, explain, **options)], form)
+
+
+@app.command("explain")
+@o.taking(o.TEMPLATES)
+def explain_pair(
+    file: o.File,
+    user: Annotated[str, Argument(help="A user's id.")],
+    item: Annotated[str, Argument(help="An item's id.")],
+    n: o.Length = 10,
+    repeat: o.Repeat = False,
+    as_json: Annotated[bool, Option("--json", help="Print every field.")] = False,
+    **given: Any,
+) -> None:
+    """Say all that speaks for one item, and without what it would leave the user's list."""
+    model = _worded(jaxemf.load(file), given)
+    pair = *o.ids(model.data.users, [user], "user"), *o.ids(model.data.items, [item], "item")
+    why = model.explain(*pair, n=n, repeat=repeat)
+    lines = [why.title, why.full_text, *([why.counterfactual.text] if why.counterfactual else [])]
+    console.write([_output().to_json(why.to_dict(True)) if as_json else "\n".join(lines), "\n"])
+
+
+@app.command()
+@o.taking(reading.FURTHER)
+def update(
+    file: o.File,
+    ratings: Annotated[Path | None, Argument(help="A table of new rows; - for stdin.")] = None,
+    output: o.Replacement = None,
+    quiet: o.Quiet = False,
+    **given: Any,
+) -> None:
+    """Add new rows, users and items to a model, with no tuning."""
+    if not (ratings or given["tags"] or given["features"] or given["items"]):
+        raise SettingError(
+            "there is nothing to add. Give a table of rows, --tags, --features or --items."
+        )
+    o.check_output(output or file, given)
+    model = jaxemf.load(file)
+    with console.table(ratings) if ratings else contextlib.nullcontext() as table:
+        updated = model.update(table, **reading.keywords(given, reading.FURTHER))
+    console.note(f"Now {updated.data!r}", quiet and updated.data.dropped == model.data.dropped)
+    _save(updated, output or file, quiet)
+
+
+@app.command()
+@o.taking(rules.USERS, reading.TABLE)
+def forget(
+    file: o.File,
+    users: o.Users = None,
+    unknown: Annotated[str, Option(help="For an unknown user: raise, or skip.")] = "raise",
+    output: o.Replacement = None,
+    quiet: o.Quiet = False,
+    **given: Any,
+) -> None:
+    """Remove people from a model: their ids, rows and tags, and all that was learned from them."""
+    if not (users or given["user_file"]):
+        raise SettingError("say whom to forget, with --user or --user-file.")
+    o.check_output(output or file, given)
+    model = jaxemf.load(file)
+    ids = rules.users(model.data, users, given["user_file"], given, True)
+    _save(model.forget(ids, cast(Any, unknown)), output or file, quiet)
+
+
+@app.command()
+def export(file: o.File, output: o.Output, quiet: o.Quiet = False) -> None:
+    """Save a model without its people. It serves `recommend --history` and `similar`."""
+    if output.exists() and output.samefile(file):
+        raise SettingError(
+            "-o names the model itself, whose people would be lost. Name another file."
+        )
+    jaxemf.load(file).save(output, people=False)
+    console.note(f"Saved the model without its people to {output}.", quiet)
 
 
 @app.command()
@@ -206,6 +293,15 @@ def _loss(name: str | None) -> Any:
 
 def _learn(loss: Any, data: Any, **options: Any) -> Any:
     return jaxemf.fit(data, **options) if loss is None else jaxemf.train(loss, data, **options)
+
+
+def _worded(model: Any, given: dict[str, Any]) -> Any:
+    return model.with_templates(given["templates"]) if given["templates"] else model
+
+
+def _save(model: Any, path: Path, quiet: bool) -> None:
+    model.save(path)
+    console.note(f"Saved {model!r} to {path}.", quiet)
 
 
 def _output() -> ModuleType:

@@ -31,6 +31,12 @@ TRAINING: Shared = {
     "validation": Annotated[Path | None, Option(help="Held-out ratings to judge training by.")],
     "checkpoint": Annotated[Path | None, Option(help="A file to keep progress in, and resume.")],
 }
+TEMPLATES: Shared = {
+    "templates": Annotated[Path | None, Option(help="A TOML file of sentences for the reasons.")]
+}
+Output = Annotated[Path, Option("--output", "-o", help="Where to save the model.")]
+Replacement = Annotated[Path | None, Option("--output", "-o", help="By default, FILE itself.")]
+Explain = Annotated[bool, Option(help="Give the reasons for each item.")]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 Repeat = Annotated[bool, Option("--repeat", help="List items that were chosen before, too.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Write no progress to stderr.")]
@@ -90,7 +96,7 @@ def check_output(output: Path | None, given: Mapping[str, Any]) -> None:
     if output is None:
         return
     target = check_destination(output)
-    if given["checkpoint"] and Path(given["checkpoint"]).resolve() == target:
+    if given.get("checkpoint") and Path(given["checkpoint"]).resolve() == target:
         raise SettingError("-o and --checkpoint name the same file. Give each its own.")
 
 
@@ -105,6 +111,11 @@ def pairs(flag: str, texts: Iterable[str] | None) -> dict[str, str]:
             raise SettingError(f"{flag} names {name!r} twice. Give it once.")
         found[name] = given
     return found
+
+
+def repeatable(flag: str, metavar: str, about: str) -> Any:
+    """The annotation of an option that takes a text, any number of times."""
+    return Annotated[list[str] | None, Option(flag, metavar=metavar, help=f"{about} Repeatable.")]
 
 
 def value(text: str) -> Any:

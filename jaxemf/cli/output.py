@@ -28,12 +28,12 @@ _PAGE = """<!doctype html>
 """
 
 
-def show(frames: Iterable[pd.DataFrame], form: str, wrap: bool = False) -> None:
+def show(frames: Iterable[pd.DataFrame], form: str, wrap: bool = False, full: bool = False) -> None:
     """Print the rows of `frames` as one table. JSON and HTML go out a frame at a time."""
     if form in ("json", "html"):
         frames = iter(frames)
         frames = itertools.chain([next(frames)], frames)  # a mistake shows before any output
-        write(as_json(frames) if form == "json" else as_html(frames), for_people=False)
+        write(as_json(frames, full) if form == "json" else as_html(frames), for_people=False)
     elif form == "csv":
         write(as_csv(pd.concat(frames)), for_people=False)
     else:
@@ -79,29 +79,30 @@ def as_csv(frame: pd.DataFrame) -> Iterator[str]:
     yield safe.to_csv(index=False, header=header, lineterminator="\n")
 
 
-def as_json(frames: Iterable[pd.DataFrame]) -> Iterator[str]:
+def as_json(frames: Iterable[pd.DataFrame], full: bool = False) -> Iterator[str]:
     """One JSON array, an object per row and line. Values are exact; what is missing is null."""
     separator = "\n"
     yield "["
     for frame in frames:
         for row in zip(*(_values(frame[name]) for name in frame), strict=True):
-            yield separator + to_json(dict(zip(frame, row, strict=True)))
+            yield separator + to_json(dict(zip(frame, row, strict=True)), full)
             separator = ",\n"
     yield "\n]\n"
 
 
-def to_json(record: dict[str, Any]) -> str:
+def to_json(record: dict[str, Any], full: bool = False) -> str:
     """One JSON object. JSON has no NaN or infinity, so those become null."""
 
     def plain(value: Any) -> Any:
         if hasattr(value, "to_dict"):
-            return value.to_dict()
+            return value.to_dict(full)
         return value.tolist() if hasattr(value, "tolist") else str(value)
 
     def finite(value: Any) -> Any:
         return None if isinstance(value, float | np.floating) and not np.isfinite(value) else value
 
-    return json.dumps({name: finite(value) for name, value in record.items()}, default=plain)
+    record = {name: finite(value) for name, value in record.items()}
+    return json.dumps(record, default=plain, separators=(",", ":"))
 
 
 def as_html(frames: Iterable[pd.DataFrame]) -> Iterator[str]:

@@ -8,37 +8,38 @@ from typer import Option
 
 import jaxemf
 from jaxemf.cli import console
-from jaxemf.cli.options import Shared, pairs, value
+from jaxemf.cli.options import Shared, pairs, repeatable, value
 
 Given = Mapping[str, Any]
 
 
-def _texts(flag: str, metavar: str, about: str) -> Any:
-    return Annotated[list[str] | None, Option(flag, metavar=metavar, help=f"{about} Repeatable.")]
-
-
-# For any table; for further ratings too; and for the ratings to train on.
+# For any table; for further ratings too; with side tables; and for the ratings to train on.
 TABLE: Shared = {
-    "columns": _texts("--column", "ROLE=NAME", "As in user=patron, tags.item=1 or rating=none."),
-    "encoding": _texts("--encoding", "[TABLE=]NAME", "As in cp1252 or items=latin-1."),
-    "separator": _texts("--separator", "[TABLE=]MARK", "Between columns, as in ';' or tab."),
+    "columns": repeatable(
+        "--column", "ROLE=NAME", "As in user=patron, tags.item=1 or rating=none."
+    ),
+    "encoding": repeatable("--encoding", "[TABLE=]NAME", "As in cp1252 or items=latin-1."),
+    "separator": repeatable("--separator", "[TABLE=]MARK", "Between columns, as in ';' or tab."),
 }
 RATINGS: Shared = TABLE | {
     "duplicates": Annotated[str | None, Option(help="A repeated pair: latest, mean or sum.")],
-    "not_rated": _texts("--not-rated", "VALUE", "A value that means no rating, such as 0."),
-    "event_weights": _texts("--event-weight", "TYPE=N", "What an event counts for: buy=10."),
+    "not_rated": repeatable("--not-rated", "VALUE", "A value that means no rating, such as 0."),
+    "event_weights": repeatable("--event-weight", "TYPE=N", "What an event counts for: buy=10."),
 }
-DATASET: Shared = {
+FURTHER: Shared = {
     "tags": Annotated[Path | None, Option(help="A table of item, tag[, user][, count].")],
     "features": Annotated[Path | None, Option(help="A table of item, feature[, kind].")],
     "items": Annotated[Path | None, Option(help="A table of item, title[, description].")],
+    **RATINGS,
+    "list_separator": repeatable("--list-separator", "[TABLE=]MARK", "Between a field's values."),
+}
+DATASET: Shared = FURTHER | {
     "scale": Annotated[
         tuple[float, float] | None, Option(metavar="LOW HIGH", help="The rating scale.")
     ],
     "liked": Annotated[float | None, Option(help="The lowest rating that means liking an item.")],
     "feedback": Annotated[str | None, Option(help="ratings, or counts for plays and clicks.")],
-    **RATINGS,
-    "list_separator": _texts("--list-separator", "[TABLE=]MARK", "Between a field's values."),
+    "verb": Annotated[str | None, Option(help="What they say that people did, such as bought.")],
     "noun": Annotated[str | None, Option(help="What explanations call an item, such as film.")],
 }
 

@@ -33,6 +33,19 @@ class Taggings(NamedTuple):
         return Taggings(*(column[keep] for column in self))
 
 
+class Census(NamedTuple):
+    """How many `people` have ratings, and for each item how many rated it and liked it."""
+
+    people: int
+    counts: np.ndarray
+    likes: np.ndarray
+
+    @property
+    def usual(self) -> float:
+        """The share of all ratings that are liking ones."""
+        return float(self.likes.sum() / self.counts.sum())
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Contents:
     """The fields of a `Dataset`, which describes them."""
@@ -61,6 +74,8 @@ class Contents:
     not_rated: tuple[Any, ...] | None = None
     event_weights: Mapping[str, float] | None = None
     horizon: Literal["any", "next", "now"] | None = None
+    verb: str | None = None
+    kept_census: Census | None = None  # all that is left of people who were not saved
 
     def __len__(self) -> int:
         return len(self.ratings)
@@ -77,6 +92,15 @@ class Contents:
             return self.declared_scale
         seen = float(self.ratings.min()), float(self.ratings.max())
         return usual_scale(*seen) if self.feedback == "ratings" else seen
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """Where further ratings must lie. These may have missed the ends of an undeclared scale."""
+        low, high = self.scale
+        if self.declared_scale:
+            return low, high
+        margin = (high - low) / 4
+        return max(low - margin, low / 2 if low > 0 else -np.inf), high + margin * (high % 5 > 0)
 
     @property
     def liked(self) -> float:
@@ -105,15 +129,26 @@ class Contents:
     @cached_property
     def item_counts(self) -> np.ndarray:
         """Ratings of each item."""
+        if self.kept_census:
+            return self.kept_census.counts
         return np.bincount(self.item_rows, minlength=len(self.items))
+
+    @cached_property
+    def census(self) -> Census:
+        """The totals, which name nobody."""
+        if self.kept_census:
+            return self.kept_census
+        likes = np.bincount(self.item_rows[self.ratings >= self.liked], minlength=len(self.items))
+        return Census(int(np.count_nonzero(self.user_counts)), self.item_counts, likes)
 
     @property
     def events(self) -> Events:
         """What the ratings were merged from: every timed repeat and return."""
-        return self.log or self._rated
+        return self.log or self.rated
 
     @property
-    def _rated(self) -> Events:
+    def rated(self) -> Events:
+        """The ratings, as one event each."""
         return Events(self.user_rows, self.item_rows, self.ratings, self.timestamps)
 
     def noting(self, reason: str, rows: np.ndarray | int) -> Self:
@@ -123,3 +158,9 @@ class Contents:
 
 
 Data = TypeVar("Data", bound=Contents)
+
+
+def fields_of(rated: Events, log: Events | None) -> dict[str, Any]:
+    """The fields of `Contents` that hold what `Events.settle` gave."""
+    names = "user_rows", "item_rows", "ratings", "timestamps"
+    return dict(zip(names, rated, strict=False), log=log)

@@ -11,8 +11,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from jaxemf.data import side, summary
-from jaxemf.data.contents import Contents, Taggings
+from jaxemf.data import changes, side, summary
+from jaxemf.data.contents import Contents, Taggings, fields_of
 from jaxemf.data.events import Events
 from jaxemf.data.frames import frame_of, meaning_of
 from jaxemf.data.ids import locate, rows_of
@@ -21,7 +21,7 @@ from jaxemf.data.reading.columns import chosen_for
 from jaxemf.data.reading.options import Columns, Meaning, Options, PerTable
 from jaxemf.data.reading.reader import open_table, read_pairs, read_table
 from jaxemf.data.reading.table import Table
-from jaxemf.errors import DataError, SettingError
+from jaxemf.errors import DataError, SettingError, UnknownIdError, check_names
 
 __all__ = ["Dataset", "Taggings"]
 
@@ -36,7 +36,7 @@ class Dataset(Contents):
         item_features: the 0/1 item × feature matrix F.
         titles, descriptions: one per item, None where there is none.
         feedback: "ratings", or "counts" for plays and clicks.
-        noun: what explanations call an item, such as "film".
+        noun, verb: what explanations call an item, such as "film", and what people did to it.
         columns: for each table, the columns that were read in each role, and the unused ones.
         dropped: how many rows of the input were left out or merged, by reason.
         is_part: whether some ratings were held out, by `take` or a split.
@@ -63,6 +63,7 @@ class Dataset(Contents):
         separator: PerTable = None,
         list_separator: PerTable = None,
         noun: str = "item",
+        verb: str | None = None,
     ) -> Dataset:
         """Build a data set from pandas, Polars or Arrow tables, SciPy sparse matrices or paths.
 
@@ -91,6 +92,8 @@ class Dataset(Contents):
             separator: between the columns of text files; by default it is detected.
             list_separator: between several tags or features in one field; "" keeps fields whole.
             noun: what explanations call an item.
+            verb: what they say that people did, such as "bought". By default it is "liked" for
+                ratings, and for counts it follows the names of the columns and the noun.
         """
         options = Options(columns, encoding, separator, list_separator)
         said = Meaning(feedback, scale, liked, duplicates, not_rated, event_weights)
@@ -103,7 +106,8 @@ class Dataset(Contents):
         )
         if not len(data):
             raise DataError(f"{table.source} has no count above 0, so nobody chose anything.")
-        return dataclasses.replace(data, noun=noun)._with_side(tags, features, items, options)
+        data = dataclasses.replace(data, noun=noun, verb=verb)
+        return data._with_side(tags, features, items, options)
 
     @classmethod
     def from_files(cls, ratings: str | os.PathLike[str], *tables: Any, **options: Any) -> Dataset:
@@ -129,7 +133,17 @@ class Dataset(Contents):
         The options are those of `from_frames`; column names, `not_rated` and `event_weights`
         carry over. Bare pairs come back as clicks.
         """
-        table = open_table(ratings, "ratings", Options(columns, encoding, separator))
+        options = Options(columns, encoding, separator)
+        data = self._of_log(
+            *self._further_log(ratings, options, duplicates, not_rated, event_weights)
+        )
+        rated = data.feedback == "ratings"
+        return dataclasses.replace(data, declared_scale=self.declared_scale if rated else None)
+
+    def _further_log(
+        self, ratings: Any, options: Options, duplicates: Any, not_rated: Any, event_weights: Any
+    ) -> tuple[Log, Meaning]:
+        table, columns = open_table(ratings, "ratings", options), options.columns
         chosen = self.known_columns(table) | chosen_for("ratings", columns)
         table = read_table(table, "ratings", Options(chosen))
         rated = self.feedback == "ratings" and "rating" in table
@@ -141,8 +155,52 @@ class Dataset(Contents):
         )
         if rated and np.ptp(self.scale):
             said = dataclasses.replace(said, scale=self.bounds)
-        data = self._of_log(read_log(table, said, chosen, trusted=True), said)
-        return dataclasses.replace(data, declared_scale=self.declared_scale if rated else None)
+        return read_log(table, said, chosen, trusted=True), said
+
+    def extended(
+        self,
+        ratings: Any = None,
+        tags: Any = None,
+        features: Any = None,
+        items: Any = None,
+        *,
+        duplicates: Literal["error", "latest", "mean", "sum"] | None = None,
+        not_rated: Any = None,
+        event_weights: Mapping[Any, float] | None = None,
+        columns: Columns | None = None,
+        encoding: PerTable = None,
+        separator: PerTable = None,
+        list_separator: PerTable = None,
+    ) -> Dataset:
+        """A copy with further rows, which are read as by `read`. New users and items join.
+
+        Counts add up, and a new rating of a pair replaces the old one. A timed row that is here
+        already is left out, so logs may overlap. Tags join those that are there. An item's
+        new features replace those of the same kind, and its new title the old one.
+        """
+        options, data = Options(columns, encoding, separator, list_separator), self
+        if isinstance(ratings, Dataset):
+            data = changes.with_events(data, ratings, ratings.events, duplicates)
+            data = changes.with_side_of(data, ratings)
+        elif ratings is not None and len(table := open_table(ratings, "ratings", options)):
+            policy = duplicates or ("latest" if self.feedback == "ratings" else None)
+            log, said = self._further_log(table, options, policy, not_rated, event_weights)
+            more = self._of_log(log, said)
+            data = changes.with_events(data, more, log.events, duplicates)
+            data = changes.with_side_of(data, more, replace=False)
+        return changes.with_side(
+            data, {"tags": tags, "features": features, "items": items}, options
+        )
+
+    def without_users(self, users: Any, unknown: Literal["raise", "skip"] = "raise") -> Dataset:
+        """A copy without these people's ids, rows and tags. An `unknown` id may be skipped."""
+        check_names("choice for unknown ids", [unknown], ("raise", "skip"))
+        try:
+            rows = rows_of(self.users, users, "user", "new" if unknown == "skip" else "raise")
+        except UnknownIdError as error:
+            hint = " Or pass over those: unknown='skip'." * ("Pass one of" in str(error))
+            raise UnknownIdError(f"{error}{hint}") from None
+        return changes.without_users(self, rows[rows >= 0])
 
     def further(self, ratings: Any) -> Dataset:
         """`read`, for calls that take a data set or a table, and have no options for a table."""
@@ -154,15 +212,6 @@ class Dataset(Contents):
             hint = "Give such options to model.data.read(table, ...), and pass its result here."
             raise DataError(f"{error} {hint}") from None
 
-    @property
-    def bounds(self) -> tuple[float, float]:
-        """Where further ratings must lie. These may have missed the ends of an undeclared scale."""
-        low, high = self.scale
-        if self.declared_scale:
-            return low, high
-        margin = (high - low) / 4
-        return max(low - margin, low / 2 if low > 0 else -np.inf), high + margin * (high % 5 > 0)
-
     def known_columns(self, table: Table) -> dict[str, str]:
         """The roles of another table's columns that are named as these ratings' were."""
         roles = self.columns.get("ratings", {}).items()
@@ -172,7 +221,7 @@ class Dataset(Contents):
     @classmethod
     def _of_log(cls, log: Log, said: Meaning) -> Dataset:
         data = cls(
-            log.users, log.items, **_fields(log.rated, log.timed),
+            log.users, log.items, **fields_of(log.rated, log.timed),
             **side.no_side_fields(len(log.items)), titles=log.titles,
             feedback=log.feedback, declared_scale=said.scale, declared_liked=said.liked,
             not_rated=said.not_rated, event_weights=said.event_weights,
@@ -211,10 +260,10 @@ class Dataset(Contents):
         Each comes with all its events. A user's tags on a pair that is left behind stay behind too,
         as do all the tags of a user who is left with no rating.
         """
-        rated, log = self._rated.where(_checked_rows(rows, len(self))), self.log
+        rated, log = self.rated.where(_checked_rows(rows, len(self))), self.log
         if log is not None:
             # A purchase that was returned is no rating, but a split by time can make it one.
-            returned = ~log.among(self._rated)
+            returned = ~log.among(self.rated)
             present = np.isin(log.users, rated.users) & np.isin(log.items, rated.items)
             log = log.where(log.among(rated) | (returned & present))
         return self._part(rated, log, is_whole=len(rated.values) == len(self))
@@ -230,7 +279,7 @@ class Dataset(Contents):
         users, items, _ = self.align(self.further(test))
         held = Events(users, items, users, None).where((users >= 0) & (items >= 0))
         tagged = self.taggings.events
-        leaked = tagged.among(held) & ~tagged.among(self._rated)
+        leaked = tagged.among(held) & ~tagged.among(self.rated)
         data = dataclasses.replace(self, taggings=self.taggings.where(~leaked), is_part=True)
         return data.noting("tags on held-out pairs", leaked)
 
@@ -244,7 +293,9 @@ class Dataset(Contents):
             unrated = ~tagged.among(self.events) & ~np.append(gone, False)[taggings.users]
             taggings = taggings.where(tagged.among(rated) | unrated)
         is_part = self.is_part or not is_whole
-        return dataclasses.replace(self, **_fields(rated, log), taggings=taggings, is_part=is_part)
+        return dataclasses.replace(
+            self, **fields_of(rated, log), taggings=taggings, is_part=is_part
+        )
 
     def align(
         self, other: Any, columns: Columns | None = None
@@ -269,7 +320,7 @@ class Dataset(Contents):
 
         While its values are unchanged, the frame reads back with this `scale` and `liked`.
         """
-        return self._frame(self._rated)
+        return self._frame(self.rated)
 
     def events_frame(self) -> pd.DataFrame:
         """`to_frame` before merging: a row for each timed repeat and return."""
@@ -301,11 +352,6 @@ class Dataset(Contents):
         if self.descriptions is not None:
             frame["description"] = self.descriptions
         return frame.dropna(thresh=2).reset_index(drop=True)
-
-
-def _fields(rated: Events, log: Events | None) -> dict[str, Any]:
-    names = "user_rows", "item_rows", "ratings", "timestamps"
-    return dict(zip(names, rated, strict=False), log=log)
 
 
 def _checked_rows(rows: Any, size: int) -> np.ndarray:

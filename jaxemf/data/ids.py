@@ -1,5 +1,6 @@
 """Vocabularies: sorted pandas Indexes of raw ids, whose positions are the rows of every table."""
 
+import numbers
 import re
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -7,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from jaxemf.errors import UnknownIdError, check_names
+from jaxemf.errors import UnknownIdError
 
 # pandas 3's own type for text, which 2.2 knows by another name.
 TEXT = (
@@ -21,17 +22,16 @@ _MANY = (list, range, set, frozenset, np.ndarray, pd.Index, pd.Series)
 
 
 def rows_of(
-    index: pd.Index, ids: Any, what: str, unknown: Literal["raise", "mark"] = "raise"
+    index: pd.Index, ids: Any, what: str, unknown: Literal["raise", "mark", "new"] = "raise"
 ) -> np.ndarray:
     """The rows of `ids` in a vocabulary, as a one-dimensional int32 array.
 
     Args:
         ids: one id or many. A tuple is one id only if the vocabulary holds it.
         what: "user" or "item", for the message.
-        unknown: "raise" an `UnknownIdError`, or "mark" an unknown id with -1.
+        unknown: "raise" an `UnknownIdError`, or "mark" an unknown id with -1, or mark it only if
+            it could be "new", by its type.
     """
-    if unknown not in ("raise", "mark"):
-        check_names("choice for unknown ids", [unknown], ("raise", "mark"))
     if not isinstance(ids, _MANY):
         if hasattr(ids, "__array__") and not np.isscalar(ids):
             ids = np.asarray(ids).ravel()
@@ -46,6 +46,12 @@ def rows_of(
         rows = np.array([_row(index, one) for one in ids], np.int32)
     if unknown == "raise" and -1 in rows:
         raise _unknown(index, ids[int(rows.argmin())], what, int((rows < 0).sum()))
+    if unknown == "new" and -1 in rows:
+        kind = {"i": numbers.Integral}.get(index.dtype.kind, str if index.dtype == TEXT else object)
+        strangers = as_index(ids[at] for at in np.flatnonzero(rows < 0))
+        odd = [one for one in strangers if len(index) and not isinstance(one, kind)]
+        if odd := odd or list(strangers[locate(index, strangers) >= 0]):
+            raise _unknown(index, odd[0], what, 0)
     return rows
 
 
@@ -62,9 +68,9 @@ def parse_ids(index: pd.Index, given: Iterable[Any]) -> pd.Index:
     if index.dtype == TEXT:
         return texts
     if index.dtype == np.int64:
-        numbers = integers_if_exact(texts)
-        numbers = numbers if numbers.dtype == np.int64 else without_points(numbers)
-        return numbers if numbers.dtype == np.int64 else as_index(map(_integer, texts))
+        whole = integers_if_exact(texts)
+        whole = whole if whole.dtype == np.int64 else without_points(whole)
+        return whole if whole.dtype == np.int64 else as_index(map(_integer, texts))
     by_spelling = dict(zip(spelled(index), index, strict=True))
     known = _positions(index, ids) >= 0
     return as_index(
@@ -147,7 +153,7 @@ def spelled(ids: pd.Index) -> pd.Index:
 
 
 def _integer(text: str) -> int | str:
-    return int(text) if re.fullmatch(_INTEGER, text) else text
+    return int(text) if re.fullmatch(_INTEGER, str(text)) else text
 
 
 def _positions(index: pd.Index, ids: pd.Index) -> np.ndarray:
@@ -170,6 +176,13 @@ def _unknown(index: pd.Index, one: Any, what: str, count: int) -> UnknownIdError
         return UnknownIdError(
             f"{message}, but {twin!r} ({kind}) is. Pass ids of the type that you trained with."
         )
+    if not count:
+        return UnknownIdError(
+            f"{what} {one!r} is a {type(one).__name__}, unlike {index[:1].tolist()[0]!r} and "
+            "the other ids. Pass ids of the type that you trained with."
+        )
+    if index.empty:
+        return UnknownIdError(f"{message}, which was saved without people. Use recommend_for.")
     others = f", nor are {count - 1:,} more" if count > 1 else ""
     examples = ", ".join(map(repr, index[:3].tolist()))
     return UnknownIdError(

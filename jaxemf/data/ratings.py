@@ -31,12 +31,13 @@ class Log:
 
     Attributes:
         table: with the roles that were used, and the counts of all that was left out or merged.
-        rated, timed: as from `Events.settle`.
+        rated, timed: what `events.settle` gave.
     """
 
     table: Table
     users: pd.Index
     items: pd.Index
+    events: Events
     rated: Events
     timed: Events | None
     feedback: Feedback
@@ -73,7 +74,7 @@ def read_log(table: Table, said: Meaning, chosen: Columns, trusted: bool = False
     table = table.with_roles(title=None) if titles is None else table
     dropped = {**table.dropped, **events.tally(len(rated.values), feedback == "counts")}
     table = dataclasses.replace(table, dropped=dropped)
-    return Log(table, users, items, rated, timed, feedback, titles)
+    return Log(table, users, items, events, rated, timed, feedback, titles)
 
 
 def _titles(table: Table, item_rows: np.ndarray, size: int) -> np.ndarray | None:

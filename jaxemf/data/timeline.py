@@ -44,6 +44,12 @@ class Visits(NamedTuple):
         """For each visit, its user's last one."""
         return np.searchsorted(self.users, self.users, "right") - 1
 
+    @property
+    def has_calendar(self) -> bool:
+        """Whether all users share one clock. Under positions, everyone starts at the same time."""
+        firsts = self.times[np.diff(self.users, prepend=-1) != 0]
+        return bool(np.mean(firsts <= np.quantile(firsts, 0.1) + 1) < 0.5)
+
 
 def visits(data: Contents) -> Visits:
     """The visits of a data set."""
@@ -78,13 +84,6 @@ def has_order(data: Contents) -> bool:
         return True
     by_chance = coincidences(np.lexsort((lots, pairs[0])))
     return bool(coincidences(order) > 1.05 * by_chance + 5 * np.sqrt(by_chance + 1))
-
-
-def has_calendar(data: Contents) -> bool:
-    """Whether all users share one clock. Under positions, everyone starts at the same time."""
-    found = visits(data)
-    firsts = found.times[np.diff(found.users, prepend=-1) != 0]
-    return bool(np.mean(firsts <= np.quantile(firsts, 0.1) + 1) < 0.5)
 
 
 def horizon_of(data: Contents, users: np.ndarray, times: np.ndarray | None) -> Horizon | None:

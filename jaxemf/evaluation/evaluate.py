@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from jaxemf.errors import DataError, SettingError, check_count, check_names
-from jaxemf.evaluation import explainability
+from jaxemf.evaluation import explainability, reasons
 from jaxemf.evaluation.explainability import EXPLAINABILITY, explainability_curve
 from jaxemf.evaluation.held_out import HeldOut, held_out, known
 from jaxemf.evaluation.ranking import RANKING, Lists
+from jaxemf.evaluation.reasons import FAITHFULNESS, SUPPORT
 from jaxemf.evaluation.uncertainty import by_user
 from jaxemf.graphs import GraphSet
 from jaxemf.linalg.lookup import values_at
 from jaxemf.linalg.top import best_of_each
+from jaxemf.serving.rules import OPTIONS
 from jaxemf.serving.scorers import fallback
 
 if TYPE_CHECKING:
@@ -26,11 +28,15 @@ if TYPE_CHECKING:
 __all__ = ["LOWER_IS_BETTER", "METRICS", "Scores", "evaluate", "explainability_curve"]
 
 RATING = ("rmse", "mae")
-METRICS = (*RATING, *RANKING, *EXPLAINABILITY, "coverage")
-LOWER_IS_BETTER = frozenset(RATING)
+OF_LISTS = (*RATING, *RANKING, *EXPLAINABILITY, "coverage")  # what judges many models by default
+METRICS = (*OF_LISTS, *SUPPORT, *FAITHFULNESS)
+LOWER_IS_BETTER = frozenset((*RATING, *FAITHFULNESS))
 _KEYWORDS = ("n", "metrics", "graph", "theta", "candidates", "gain", "scale")
-_OPTIONS = ("allow", "deny", "explainable_only", "explainability", "mesh", "repeat", "horizon")
 COUNTS = ("users_scored", "users_skipped", "users_fallback", "repeats_skipped")
+
+
+class _Applicable(tuple[str, ...]):
+    """Names of metrics, of which those that have no value are left out."""
 
 
 class Scores(dict[str, float]):
@@ -64,6 +70,8 @@ class Scores(dict[str, float]):
             f"relevant: {relevant}",
             EXPLAINABILITY: f"top {self.n}, {self.graph} above {self.theta:g}",
             ("coverage",): f"share of items in anyone's top {self.n}",
+            ("supported",): f"share of the top {self.n} that evidence speaks for",
+            FAITHFULNESS: "without the items that a reason names; lower is more faithful",
             ("users_skipped",): "no relevant test item",
             ("users_fallback",): "of those scored, not known to the model: they got popular items",
             ("repeats_skipped",): "test pairs that come again after training",
@@ -72,7 +80,7 @@ class Scores(dict[str, float]):
         for name, value in self.items():
             group = next((group for group in notes if name in group), ())
             figure = f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
-            lines.append(f"{name:<16}{figure:>7}  {notes.pop(group, '')}".rstrip())
+            lines.append(f"{name:<17}{figure:>7}  {notes.pop(group, '')}".rstrip())
         return "\n".join(lines)
 
 
@@ -96,13 +104,19 @@ def evaluate(
       "users_skipped" the other test users. If any got popular items, "users_fallback" counts them.
     - "mep", "mer", "xf" (see `explainability_curve`) and "coverage" describe the lists of unseen
       items of all users who have training ratings.
+    - "supported" is the share of listed items that evidence speaks for, and "supported_random"
+      that of random ones, for up to 1,000 of those users.
+    - "score_kept", "still_listed" and "cdcg" say how faithful the reasons are. For up to 256 listed
+      items, the user's items that the reason names are removed. They are then the share of the
+      score that is left, whether the item stays in the top `n`, and 1 / log2(1 + its place).
 
     Args:
         test: a Dataset, frame or path. If it has no ratings, every pair is relevant. A pair that
             is in the training rows too is a leak and an error, unless it comes again later: then
             it is left out, since lists hold unseen items, and counted in "repeats_skipped".
         n: the length of a list.
-        metrics: the names to compute; by default all that apply to this model and these rows.
+        metrics: the names to compute; by default all that apply to this model and these rows,
+            with faithfulness only if scores split over a history, as `fit`'s do.
         graph, theta: an item is explainable if its value in this graph is strictly above theta.
         candidates: rank all "unseen" items, or only the user's own "test" items, where even
             random scores look good.
@@ -115,7 +129,7 @@ def evaluate(
     check_names("candidate set", [candidates], ("unseen", "test"))
     check_names("gain", [gain], ("binary", "linear", "exponential"))
     check_names("scale", [scale], ("raw", "unit"))
-    check_names("option", options, {*_KEYWORDS, *_OPTIONS})
+    check_names("option", options, {*_KEYWORDS, *OPTIONS})
     if candidates == "test" and (shaping := options.keys() - {"repeat", "horizon"}):
         raise SettingError(
             f"{', '.join(shaping)} shapes lists of unseen items, so it has no meaning with "
@@ -124,12 +138,15 @@ def evaluate(
     if np.ndim(theta):
         raise SettingError("evaluate takes one theta. For many, use jaxemf.explainability_curve.")
     n, thetas, data = check_count("n", n), explainability.checked_thetas(theta), model.data
+    model.require_people("evaluating")
     rows = held_out(data, test, options.get("repeat", False))
     horizon = options.setdefault("horizon", rows.horizon)
     relevant = (
         np.ones(len(rows.users), bool) if rows.ratings is None else rows.ratings >= data.liked
     )
     wanted = _wanted(metrics, obstacles := _obstacles(model, rows, relevant))
+    if metrics is None and not reasons.is_attributed(model):
+        wanted -= {*FAITHFULNESS}
     ranked, explained = wanted & RANKING.keys(), wanted & {*EXPLAINABILITY}
     # For each metric: users, and a value for each whose mean is the metric.
     found: dict[str, Any] = _errors(model, rows, scale) if wanted & {*RATING} else {}
@@ -166,6 +183,11 @@ def evaluate(
         items = lists_of(everyone)
         covered = np.count_nonzero(np.bincount(items[items >= 0])) / len(data.items)
         found["coverage"] = everyone[:1], np.array([covered])
+    if wanted & {*SUPPORT, *FAITHFULNESS}:
+        found |= reasons.measure(model, everyone, width, options, bool(wanted & {*FAITHFULNESS}))
+        why = "cannot be measured: no listed item has such a reason."
+        obstacles |= {name: f"{name!r} {why}" for name in wanted - found.keys()}
+        wanted &= found.keys()
 
     scores = Scores({name: float(found[name][1].mean()) for name in METRICS if name in wanted})
     scores.obstacles = obstacles
@@ -188,13 +210,14 @@ def on_one_yardstick(graphs: GraphSet, keywords: Mapping[str, Any]) -> Callable[
 
     A graph's name would mean each model's own settings of it. Here it means those of `graphs`.
     """
-    check_names("keyword of evaluate", keywords, {*_KEYWORDS, *_OPTIONS})
+    check_names("keyword of evaluate", keywords, {*_KEYWORDS, *OPTIONS})
     chosen = keywords.get("graph", "user_neighbors")
     graph = functools.cache(lambda: graphs.explaining(chosen))
 
     def judge(model: Model, test: Any, **more: Any) -> Scores:
         given = {**keywords, **more}
-        wanted = given.get("metrics") or METRICS
+        wanted = given.get("metrics") or OF_LISTS
+        given["metrics"] = given.get("metrics") or _Applicable(OF_LISTS)
         if given.get("explainability") or any(name in wanted for name in EXPLAINABILITY):
             own = model.data is graphs.data
             given["graph"] = graph() if own else GraphSet(model.data).explaining(chosen)
@@ -220,8 +243,8 @@ def _obstacles(model: Model, rows: HeldOut, relevant: np.ndarray) -> dict[str, s
 
 def _wanted(metrics: Any, obstacles: dict[str, str]) -> set[str]:
     """The metrics to compute. One that was asked for and has no value is an error."""
-    if metrics is None:
-        return {*METRICS} - obstacles.keys()
+    if metrics is None or isinstance(metrics, _Applicable):
+        return {*(metrics or METRICS)} - obstacles.keys()
     names = [metrics] if isinstance(metrics, str) else list(metrics)
     check_names("metric", names, METRICS)
     for name in names:

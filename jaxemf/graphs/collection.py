@@ -6,7 +6,7 @@ import contextlib
 import functools
 import inspect
 import json
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -64,6 +64,12 @@ class GraphSet:
                 "such as 'user_neighbors', 'item_neighbors', 'tag_explainability' or 'semantic'."
             )
         return found
+
+    def remembered(self, label: str, find: Callable[[], State]) -> State:
+        """Arrays that follow from the data alone: found once, and saved with the graphs."""
+        state = self._states.get(digest([label]), find)
+        self._restored = {**self._restored, digest([label]): state}
+        return state
 
     def with_choices(self, more: Mapping[str, Any] | None) -> GraphSet:
         """A set with further choices, which shares every graph that they leave unchanged.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import weakref
 from collections.abc import Mapping
@@ -11,24 +12,27 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
+import jaxemf
 from jaxemf.data.dataset import Dataset
-from jaxemf.data.ids import TEXT, locate, rows_of
+from jaxemf.data.ids import TEXT, as_index, locate, rows_of
 from jaxemf.data.timeline import Horizon
 from jaxemf.errors import DataError, SettingError, UnknownIdError, check_count, check_names
 from jaxemf.graphs import GraphSet
+from jaxemf.graphs.building import check_switch
 from jaxemf.serving.histories import read_histories
-from jaxemf.serving.people import Options, People
+from jaxemf.serving.people import People
+from jaxemf.serving.rules import OPTIONS, Rules
 from jaxemf.serving.scorers import fallback
-from jaxemf.serving.scorers.scorer import Factors, Scorer
+from jaxemf.serving.scorers.scorer import Factors
 from jaxemf.serving.similar import Likeness
-from jaxemf.serving.trained import Trained
+from jaxemf.serving.trained import Parts, Trained
 
 if TYPE_CHECKING:
     from jax.sharding import Mesh
 
     from jaxemf.serving.explain import Explanation
 
-Explain = bool | Literal["structured"]
+Explain = bool | Literal["full", "structured"]
 # A sweep scores many models of one data set.
 _MEANS: weakref.WeakKeyDictionary[Dataset, Factors] = weakref.WeakKeyDictionary()
 
@@ -42,6 +46,7 @@ class Model:
         rater: the trained loss behind `predict`; None if there is no rating to predict.
         graphs: the graphs of `data`, built on first use.
         report: what `fit` chose.
+        templates: the sentences of explanations that `with_templates` replaced.
     """
 
     def __init__(
@@ -51,9 +56,10 @@ class Model:
         rater: Trained | None,
         graphs: GraphSet,
         report: Mapping[str, Any] | None = None,
+        templates: Mapping[str, str] | None = None,
     ) -> None:
         self.data, self.ranker, self.rater, self.graphs = data, ranker, rater, graphs
-        self.report = dict(report or {})
+        self.report, self.templates = dict(report or {}), dict(templates or {})
 
     def __repr__(self) -> str:
         same = self.rater is self.ranker
@@ -64,7 +70,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy leaves out what serving has cached."""
-        return Model, self._parts
+        return Model, tuple(self._parts)
 
     @property
     def params(self) -> Any:
@@ -94,6 +100,8 @@ class Model:
             return "this model learned from clicks or counts. Use recommend, or train on ratings"
         if self.rater:
             return None
+        if self.data.kept_census:
+            return "this model was saved without people. Use recommend_for"
         if ranker.loss_name == "blend" and self.report:
             return "fit(quick=True) makes only lists. Use recommend, or fit without it"
         if ranker.settings.get("builtin", True):
@@ -141,8 +149,11 @@ class Model:
         n: int = 10,
         explain: Explain = True,
         *,
+        unknown: Literal["raise", "fallback"] = "raise",
         allow: Any = None,
         deny: Any = None,
+        boost: Mapping[Any, float] | None = None,
+        at_most: Mapping[str, int] | None = None,
         explainable_only: bool = False,
         explainability: float = 0.0,
         graph: Any = "user_neighbors",
@@ -158,12 +169,18 @@ class Model:
 
         Args:
             users: one id or many; None for everyone.
-            explain: True for text, "structured" for `Explanation` objects, False for neither.
-            allow, deny: ids of the only items to list, and of items never to list.
+            explain: True for the best one or two reasons, "full" for every style, "structured"
+                for `Explanation` objects, False for none.
+            unknown: "raise" for a user whom the model lacks, or "fallback" to popular items.
+            allow, deny: ids of the only items to list, and of items never to list. `deny` may also
+                be personal: `{user: items}`, or a table of user and item. Here and in `boost`, an
+                item that the model lacks is passed over, unless its id is of another type.
+            boost: `{item: factor}`, by which its score counts for more, or below 1 for less.
+            at_most: `{kind of feature: count}`, the most items that may share one such feature.
             explainable_only: list only items with evidence that speaks for them.
             explainability: ranks by the score plus a bonus in proportion to the item's value in
                 `graph`. At 1, a user's most explainable item gains the gap between their best
-                and 50th best score. The `score` column leaves the bonus out.
+                and 50th best score. The `score` column leaves out the bonus and any boost.
             graph: the name of any users × items graph, or a built one.
             mesh: devices to spread the users over.
             repeat: let items that the user has already chosen be listed too.
@@ -171,11 +188,20 @@ class Model:
                 "next" after their last choice, or what they like at "any" time. By default, and if
                 that one was not learned, it is `report["horizon"]`.
         """
-        ids = self.data.users
-        rows = np.arange(len(ids)) if users is None else rows_of(ids, users, "user")
-        shaping = explainable_only, explainability, graph, mesh, repeat, horizon
-        options = Options(self._allowed(allow, deny), *shaping)
-        return self._lists(self._users, ids, rows, n, explain, options)
+        options = {name: value for name, value in locals().items() if name in OPTIONS}
+        check_names("choice for unknown ids", [unknown], ("raise", "fallback"))
+        known = self.data.users
+        if users is None:
+            self.require_people("everyone's lists")
+            return self._lists(self.people, known, np.arange(len(known)), n, explain, options)
+        ids = [users] if _is_one(known, users) else users if hasattr(users, "__len__") else [*users]
+        try:
+            rows = rows_of(known, ids, "user", "new" if unknown == "fallback" else "raise")
+        except UnknownIdError as error:
+            hint = " Or list popular items: unknown='fallback'." * ("Pass one of" in str(error))
+            raise UnknownIdError(f"{error}{hint}") from None
+        ids = as_index(ids) if -1 in rows else known.take(rows)
+        return self._lists(self.people, ids, rows, n, explain, options)
 
     def recommend_for(
         self,
@@ -183,15 +209,8 @@ class Model:
         n: int = 10,
         explain: Explain = True,
         *,
-        unknown: Literal["raise", "skip"] = "raise",
-        allow: Any = None,
-        deny: Any = None,
-        explainable_only: bool = False,
-        explainability: float = 0.0,
-        graph: str = "user_neighbors",
-        mesh: Mesh | None = None,
-        repeat: bool = False,
-        horizon: Horizon | None = None,
+        unknown: Literal["raise", "skip", "fallback"] = "raise",
+        **options: Any,
     ) -> pd.DataFrame:
         """`recommend` for new people, or for edited histories, with no retraining.
 
@@ -199,34 +218,39 @@ class Model:
             ratings: a table of [user,] item, rating[, timestamp], or one person's `{item: rating}`.
                 A model of counts also takes a list of items, oldest first. Under a training user's
                 id, the history takes the place of theirs. An empty history gets popular items.
-            unknown: "raise" for an item that the model lacks, or "skip" its rating.
+            unknown: "raise" for an item that the model lacks; either of the others skips it.
+            options: those of `recommend`.
         """
-        check_names("choice for unknown ids", [unknown], ("raise", "skip"))
-        shaping = explainable_only, explainability, graph, mesh, repeat, horizon
-        options = Options(self._allowed(allow, deny), *shaping)
-        people, histories, events = read_histories(self.data, ratings, unknown == "skip")
-        # Nobody is their own neighbor.
-        own = locate(self.data.users, people)
-
-        def factors() -> Scorer:
-            from jaxemf.serving.fold_in.solve import fold_in
-
-            return fold_in(self.ranker, self.graphs, histories, own)
-
-        scorer = self.ranker.scorer.for_events(events, histories, self.graphs, factors)
-        group = People(scorer, self.graphs, histories, self._users, own)
+        check_names("choice for unknown ids", [unknown], ("raise", "skip", "fallback"))
+        people, histories, events = read_histories(self.data, ratings, unknown != "raise")
+        group = self.people.others(histories, events, locate(self.data.users, people))
         return self._lists(group, people, np.arange(len(people)), n, explain, options)
 
     def explain(
-        self, user: Any, item: Any, *, repeat: bool = False, horizon: Horizon | None = None
+        self,
+        user: Any,
+        item: Any,
+        *,
+        n: int = 10,
+        repeat: bool = False,
+        horizon: Horizon | None = None,
     ) -> Explanation:
         """The evidence for one item and one user. It prints as text and displays as HTML.
 
-        `repeat` and `horizon` say which of `recommend`'s scores is attributed.
+        If the item is in the user's top `n`, and its score splits over their history as `fit`'s
+        does, `counterfactual` holds a few of their items without which it would leave that list.
+        `repeat` and `horizon` say which of `recommend`'s lists is meant.
         """
+        from jaxemf.serving.removal import counterfactual
+
         pair = _one_row(self.data.users, user, "user"), _one_row(self.data.items, item, "item")
-        options = Options(self._allowed(None, None), False, 0.0, None, None, repeat, horizon)
-        return self._users.explain(*pair, False, options)[0]
+        rules, n = (
+            Rules.read(self.data, {"repeat": repeat, "horizon": horizon}),
+            check_count("n", n),
+        )
+        why = self.people.explain(*pair, "structured", rules)[0]
+        found = why.attribution and counterfactual(self.people, pair[0][0], pair[1][0], n, rules)
+        return dataclasses.replace(why, counterfactual=found)
 
     def similar_items(
         self, item: Any, n: int = 10, explain: bool = True, *, allow: Any = None, deny: Any = None
@@ -238,22 +262,56 @@ class Model:
         features.
         """
         row = int(_one_row(self.data.items, item, "item")[0])
-        rows, scores = self._likeness.nearest(row, check_count("n", n), self._allowed(allow, deny))
+        allowed = Rules.read(self.data, {"allow": allow, "deny": deny}).allowed
+        rows, scores = self._likeness.nearest(row, check_count("n", n), allowed)
         columns = self._item_columns(np.arange(len(rows)), rows, scores)
         if explain:
-            columns["explanation"] = pd.array(self._users.explainer.similar(row, rows), TEXT)
+            columns["explanation"] = pd.array(self.people.explainer.similar(row, rows), TEXT)
         return pd.DataFrame(columns, copy=False)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def with_templates(self, templates: Mapping[str, str] | str | os.PathLike[str]) -> Model:
+        """The same model, whose explanations use these sentences: a mapping, or a TOML file."""
+        from jaxemf.serving.explain.templates import read_templates
+
+        return Model(*self._parts[:-1], self.templates | read_templates(templates))
+
+    def update(
+        self,
+        ratings: Any = None,
+        *,
+        tags: Any = None,
+        features: Any = None,
+        items: Any = None,
+        **reading: Any,
+    ) -> Model:
+        """A new model that knows these rows too, with this one's settings and no tuning.
+
+        `Dataset.extended` says how the rows join, and has the options for `reading` them.
+        """
+        self.require_people("an update")
+        return jaxemf.retrain(self, self.data.extended(ratings, tags, features, items, **reading))
+
+    def forget(self, users: Any, unknown: Literal["raise", "skip"] = "raise") -> Model:
+        """A new model that was trained without these people's ids, rows and tags.
+
+        Save it over the old file. An id that the model lacks is an error, unless it is to "skip".
+        """
+        self.require_people("forgetting some")
+        return jaxemf.retrain(self, self.data.without_users(users, unknown))
+
+    def save(self, path: str | os.PathLike[str], *, people: bool = True) -> None:
         """Write one file for `jaxemf.load`, atomically. It holds the training ratings.
 
-        Only a model is overwritten. People whose ratings were all taken out are not saved.
+        Only a model is overwritten. People whose ratings were all taken out are not saved. Under
+        `jax.distributed`, only process 0 writes.
 
-        Under `jax.distributed`, only process 0 writes.
+        Args:
+            people: if False, the file holds no user id and nobody's row. It then serves only
+                `recommend_for` and `similar_items`.
         """
         from jaxemf.serving.saving.storage import save
 
-        save(self._parts, path)
+        save(self._parts, path, check_switch("people", people))
 
     def predict_rows(
         self, user_rows: np.ndarray, item_rows: np.ndarray, times: np.ndarray | None = None
@@ -272,26 +330,18 @@ class Model:
         return ratings.clip(*self.data.scale)
 
     def top_rows(
-        self,
-        user_rows: np.ndarray,
-        n: int = 10,
-        *,
-        allow: Any = None,
-        deny: Any = None,
-        explainable_only: bool = False,
-        explainability: float = 0.0,
-        graph: Any = "user_neighbors",
-        mesh: Mesh | None = None,
-        repeat: bool = False,
-        horizon: Horizon | None = None,
+        self, user_rows: np.ndarray, n: int = 10, **options: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         """`recommend` over rows: [users, n] item rows and scores, padded with -1 and -inf.
 
-        User row -1 gets popular items. `allow` and `deny` are raw ids here too.
+        User row -1 gets popular items. The `options` hold raw ids here too.
         """
-        shaping = explainable_only, explainability, graph, mesh, repeat, horizon
-        options = Options(self._allowed(allow, deny), *shaping)
-        return self._users.top(np.asarray(user_rows, np.intp), check_count("n", n), options)
+        rows = np.asarray(user_rows, np.intp)
+        return self.people.top(rows, check_count("n", n), self.rules(rows, options))
+
+    def rules(self, user_rows: np.ndarray, options: Mapping[str, Any]) -> Rules:
+        """The options of `recommend`, over rows."""
+        return Rules.read(self.data, options, self.data.users, user_rows)
 
     def _lists(
         self,
@@ -300,17 +350,18 @@ class Model:
         people: np.ndarray,
         n: int,
         explain: Explain,
-        options: Options,
+        options: Mapping[str, Any],
     ) -> pd.DataFrame:
-        if explain not in (True, False, "structured"):
-            raise SettingError(f"explain must be True, False or 'structured', not {explain!r}.")
-        n = min(check_count("n", n), len(self.data.items))
-        items, scores = group.top(people, n, options)
+        if explain not in (True, False, "full", "structured"):
+            raise SettingError(
+                f"explain must be True, False, 'full' or 'structured', not {explain!r}."
+            )
+        rules = Rules.read(self.data, options, ids)
+        items, scores = group.top(people, min(check_count("n", n), len(self.data.items)), rules)
         at = np.nonzero(items >= 0)
-        people, items = people[at[0]], items[at]
-        columns = {"user": ids.take(people), **self._item_columns(at[1], items, scores[at])}
+        columns = {"user": ids.take(at[0]), **self._item_columns(at[1], items[at], scores[at])}
         if explain:
-            reasons = group.explain(people, items, explain != "structured", options)
+            reasons = group.explain(people[at[0]], items[at], explain, rules)
             columns["explanation"] = reasons if explain == "structured" else pd.array(reasons, TEXT)
         return pd.DataFrame(columns, copy=False)
 
@@ -322,20 +373,23 @@ class Model:
             columns["title"] = self._titles.take(items)
         return columns
 
-    def _allowed(self, allow: Any, deny: Any) -> np.ndarray:
-        allowed = np.full(len(self.data.items), allow is None)
-        for ids, value in ((allow, True), (deny, False)):
-            if ids is not None:
-                allowed[rows_of(self.data.items, ids, "item")] = value
-        return allowed
+    def require_people(self, job: str) -> None:
+        """Refuse a job for which the training users are needed, if they were not saved."""
+        if self.data.kept_census:
+            raise DataError(
+                f"{job} takes the people, and this model was saved without them. Use the model "
+                "that it was saved from; this one serves recommend_for and similar_items."
+            )
 
     @property
-    def _parts(self) -> tuple[Dataset, Trained, Trained | None, GraphSet, dict[str, Any]]:
-        return self.data, self.ranker, self.rater, self.graphs, self.report
+    def _parts(self) -> Parts:
+        return Parts(self.data, self.ranker, self.rater, self.graphs, self.report, self.templates)
 
     @cached_property
-    def _users(self) -> People:
-        return People(self.ranker.scorer, self.graphs, self.data.matrix)
+    def people(self) -> People:
+        """The training users, over rows."""
+        serving = self.ranker, self.graphs, self.templates, self.ranker.scorer
+        return People(*serving, self.data.matrix, self.data.events)
 
     @cached_property
     def _means(self) -> Factors:
@@ -345,7 +399,7 @@ class Model:
 
     @cached_property
     def _likeness(self) -> Likeness:
-        return Likeness(self.data, self.ranker.scorer)
+        return Likeness(self.graphs, self.ranker.scorer)
 
     @cached_property
     def _titles(self) -> Any:

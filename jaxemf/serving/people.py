@@ -3,52 +3,29 @@
 from __future__ import annotations
 
 import dataclasses
-import math
-import numbers
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse as sp
-from jax.sharding import Mesh
 
-from jaxemf import runtime
-from jaxemf.data.timeline import HORIZONS
-from jaxemf.errors import SettingError, check_names
+from jaxemf import threads
+from jaxemf.data.events import Events
 from jaxemf.graphs import Graph, GraphSet
-from jaxemf.graphs.building import check_switch
-from jaxemf.linalg.top import best_of
+from jaxemf.linalg import blocks
 from jaxemf.serving import top
+from jaxemf.serving.rules import Rules
 from jaxemf.serving.scorers.fallback import popularity
-from jaxemf.serving.scorers.scorer import Scorer
+from jaxemf.serving.scorers.scorer import Factors, Scorer
+from jaxemf.serving.scorers.viewed import Viewed
+from jaxemf.serving.top import Found
+from jaxemf.serving.trained import Trained
 
 if TYPE_CHECKING:
     from jaxemf.serving.explain import Explainer
 
-_EXPLAINED = 2**14  # pairs at a time: their contributions hold a whole history each
-
-
-@dataclasses.dataclass(frozen=True)
-class Options:
-    """How to choose a list; see `Model.recommend`. `allowed` is a mask over the items."""
-
-    allowed: np.ndarray
-    explainable_only: bool
-    explainability: float
-    graph: Any
-    mesh: Mesh | None
-    repeat: bool = False
-    horizon: str | None = None
-
-    def __post_init__(self) -> None:
-        check_switch("repeat", self.repeat)
-        check_names("horizon", [self.horizon or "any"], HORIZONS)
-        weight = self.explainability
-        if not isinstance(weight, numbers.Real) or not 0 <= weight < math.inf:
-            raise SettingError(
-                f"explainability must be a number from 0 up, not {weight!r}. Try 0.5 or 1."
-            )
-        runtime.check_mesh(self.mesh)
+_PAIRS, _SHARES = 4096, 2**20  # explained at a time; each pair has a share for its whole history
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,21 +34,37 @@ class People:
 
     Attributes:
         scorer: has a row for each person.
-        histories: people × items, their ratings.
+        histories, events: people × items, their ratings; and what those were merged from.
         users, own: for others, the training users, and each person's row among those, or -1.
     """
 
-    scorer: Scorer
+    ranker: Trained
     graphs: GraphSet
+    templates: dict[str, str]
+    scorer: Scorer
     histories: sp.csr_array
+    events: Events
     users: People | None = None
     own: Any = None
 
+    def others(self, histories: sp.csr_array, events: Events, own: np.ndarray) -> People:
+        """Other people, served by these training users' model. Nobody is their `own` neighbor."""
+
+        def factors() -> Scorer:
+            from jaxemf.serving.fold_in.solve import fold_in
+
+            return fold_in(self.ranker, self.graphs, histories, own)
+
+        scorer = self.scorer.for_events(events, histories, self.graphs, factors)
+        return People(
+            self.ranker, self.graphs, self.templates, scorer, histories, events, self, own
+        )
+
     @cached_property
     def known(self) -> np.ndarray:
-        """False for someone who gets popular items."""
+        """False for someone who gets popular items, and lastly for row -1."""
         has_ratings = np.diff(self.histories.indptr) > 0
-        return self.scorer.known_users & (has_ratings | (self.users is None))
+        return np.append(self.scorer.known_users & (has_ratings | (self.users is None)), False)
 
     @cached_property
     def explainer(self) -> Explainer:
@@ -79,68 +72,120 @@ class People:
         from jaxemf.serving.explain import Explainer
 
         if self.users:
-            return self.users.explainer.for_histories(self.histories, self.own)
-        return Explainer(self.graphs.data, self.graphs)
+            return self.users.explainer.for_histories(self.histories, self.own, self.events)
+        return Explainer(self.graphs, self.templates)
 
     @cached_property
-    def popular(self) -> np.ndarray:
-        """Each item's score for someone cold, -inf if nobody rated it."""
+    def popular(self) -> Scorer:
+        """The scorer whose one user is anyone cold."""
         if self.users:
             return self.users.popular
-        return np.where(self.graphs.data.item_counts > 0, popularity(self.graphs.data), -np.inf)
+        data, nothing = self.graphs.data, np.zeros((len(self.graphs.data.items), 0), np.float32)
+        known = np.ones(1, bool), data.item_counts > 0
+        return Factors(nothing[:1], nothing, np.zeros(1, np.float32), popularity(data), *known)
 
     def graph(self, chosen: Any) -> Graph:
         """A people × items graph, from its name or from one of the training users."""
         graph = self.graphs.explaining(chosen)
         return graph.for_users(self.histories, self.own) if self.users else graph
 
-    def top(self, people: np.ndarray, n: int, options: Options) -> tuple[np.ndarray, np.ndarray]:
+    def top(self, people: np.ndarray, n: int, rules: Rules) -> Found:
         """Each person's `n` best items and their scores, padded with -1 and -inf."""
-        items, scores = top.empty_lists(len(people), n)
-        personal, allowed = self.is_personal(people), options.allowed & self.scorer.known_items
-        if personal.any():
-            candidates = top.Candidates(
-                sp.csr_array(self.histories.shape) if options.repeat else self.histories,
-                allowed,
-                self.explainer.supported if options.explainable_only else None,
-                self.graph(options.graph).rows if options.explainability else None,
-                float(options.explainability),
-            )
-            scorer = self.scorer.for_horizon(options.horizon, options.repeat)
-            found = top.top(scorer, people[personal], n, candidates, options.mesh)
-            items[personal], scores[personal] = found
-        # Popularity is no evidence about a person. Someone cold has no ratings to leave out.
-        if not personal.all() and not options.explainable_only:
-            shares = self.popular
-            best = best_of(shares, allowed, n)
-            items[~personal, : len(best)], scores[~personal, : len(best)] = best, shares[best]
+        if rules.caps is None:
+            return self._top(people, n, rules)
+        (items, scores), width = top.empty_lists(len(people), n), n
+        short, size = np.arange(len(people)), len(rules.allowed)
+        while len(short):  # a list that the caps leave short is drawn again, from a longer one
+            width = min(4 * width, size)
+            for span in blocks.slices(len(short), max(2**22 // width, 1)):
+                at = short[span]
+                denied = None if rules.denied is None else rules.denied[at]
+                found, values = self._top(
+                    people[at], width, dataclasses.replace(rules, denied=denied)
+                )
+                places = rules.capped(found, n)
+                items[at] = np.where(places < 0, -1, np.take_along_axis(found, places, 1))
+                scores[at] = np.where(places < 0, -np.inf, np.take_along_axis(values, places, 1))
+                short[span] = np.where((places[:, -1] < 0) & (found[:, -1] >= 0), at, -1)
+            short = short[(short >= 0) & (width < size)]
         return items, scores
 
-    def is_personal(self, people: np.ndarray) -> np.ndarray:
-        """False for someone cold, and for row -1."""
-        return (people >= 0) & self.known[people]
+    def _top(self, people: np.ndarray, n: int, rules: Rules) -> Found:
+        (items, scores), personal = top.empty_lists(len(people), n), self.known[people]
+        allowed = rules.allowed & self.scorer.known_items
+        if personal.any():
+            candidates = top.Candidates(
+                sp.csr_array(self.histories.shape) if rules.repeat else self.histories,
+                allowed,
+                self.explainer.supported if rules.explainable_only else None,
+                self.graph(rules.graph).rows if rules.explainability else None,
+                float(rules.explainability),
+            )
+            scorer = self.scorer.for_horizon(rules.horizon, rules.repeat)
+            found = _ruled(scorer, people[personal], n, candidates, rules, personal)
+            items[personal], scores[personal] = found
+        # Popularity is no evidence about a person. Someone cold has no ratings to leave out.
+        if not personal.all() and not rules.explainable_only:
+            anyone = np.zeros(1 if rules.denied is None else (~personal).sum(), int)
+            unseen = sp.csr_array((1, len(allowed)), dtype=np.float32)
+            candidates = top.Candidates(unseen, allowed & self.popular.known_items)
+            found = _ruled(self.popular, anyone, n, candidates, rules, ~personal)
+            items[~personal], scores[~personal] = found
+        return items, scores
 
-    def explain(
-        self, people: np.ndarray, items: np.ndarray, as_text: bool, options: Options
-    ) -> np.ndarray:
-        """An `Explanation`, or its text, for each pair."""
-        reasons = np.empty(len(people), object)
-        personal = self.is_personal(people)
-        # The score of a cold item means nothing, so nothing is attributed to it.
-        scored = self.scorer.known_items[items]
-        scorer = self.scorer.for_horizon(options.horizon, options.repeat)
-        scorer = scorer.for_many(len(np.unique(people)))
-        for attributed in (True, False):
-            pairs = np.flatnonzero(personal & (scored == attributed))
-            for start in range(0, len(pairs), _EXPLAINED):
-                part = pairs[start : start + _EXPLAINED]
-                pair = people[part], items[part]
-                shares = scorer.contributions(*pair) if attributed else None
-                say = self.explainer.texts if as_text else self.explainer.explain
-                reasons[part] = np.fromiter(say(*pair, shares), object, len(part))
-        if not personal.all():
-            distinct, inverse = np.unique(items[~personal], return_inverse=True)
-            labels = self.explainer.popular(distinct)
-            found = np.fromiter(map(str, labels) if as_text else labels, object, len(distinct))
-            reasons[~personal] = found[inverse]
+    def explain(self, people: np.ndarray, items: np.ndarray, form: Any, rules: Rules) -> np.ndarray:
+        """Each pair's text, or its "full" text, or its "structured" `Explanation`."""
+
+        def shaped(found: Any) -> Any:
+            return found if form == "structured" else found.full_text
+
+        def personal(*pairs: Any) -> list[Any]:
+            if form in ("structured", "full"):
+                return list(map(shaped, self.explainer.explain(*pairs)))
+            return self.explainer.summarize(*pairs).texts
+
+        reasons, cold = self.each(personal, people, items, rules), ~self.known[people]
+        distinct, inverse = np.unique(items[cold], return_inverse=True)
+        found = map(shaped, map(self.explainer.popular, distinct.tolist()))
+        reasons[cold] = np.fromiter(found, object, len(distinct))[inverse]
         return reasons
+
+    def each(
+        self, say: Callable[..., Any], people: np.ndarray, items: np.ndarray, rules: Rules
+    ) -> np.ndarray:
+        """For each pair, its part of `say(people, items, contributions)`; None for someone cold."""
+        found, personal = np.empty(len(people), object), self.known[people]
+        scorer = self.scorer.for_horizon(rules.horizon, rules.repeat)
+        scorer = scorer.for_many(len(np.unique(people)))
+        # The score of a cold item means nothing, so nothing is attributed to it.
+        scored, starts = scorer.known_items[items], self.histories.indptr
+
+        def fill(part: np.ndarray) -> None:
+            pairs = people[part], items[part]
+            made = scorer.contributions(*pairs) if scored[part[0]] else None
+            found[part] = np.fromiter(say(*pairs, made), object, len(part))
+
+        if personal.any():
+            _ = self.explainer.styles  # built once, and not by every thread
+        for pairs in map(np.flatnonzero, (personal & scored, personal & ~scored)):
+            costs = np.maximum(starts[people[pairs] + 1] - starts[people[pairs]], _SHARES // _PAIRS)
+            threads.parallel(fill, [pairs[span] for span in blocks.spans(costs, _SHARES)])
+        return found
+
+
+def _ruled(
+    scorer: Scorer, users: np.ndarray, n: int, among: top.Candidates, rules: Rules, mask: np.ndarray
+) -> Found:
+    """`top.top` under the boosts and the personal denials. `mask` finds `users` in the request."""
+    if rules.denied is None and rules.boosts is None:
+        return top.top(scorer, users, n, among, rules.mesh)
+    seen, viewed = blocks.pattern(among.seen[users]), Viewed.of(scorer, users, rules.boosts)
+    supported, evidence = among.supported, among.evidence
+    among = dataclasses.replace(
+        among,
+        seen=seen if rules.denied is None else seen + rules.denied[np.flatnonzero(mask)],
+        supported=supported and (lambda places: supported(users[places])),
+        evidence=evidence and (lambda places: evidence(users[places])),
+    )
+    items, scores = top.top(viewed, np.arange(len(users)), n, among, rules.mesh)
+    return items, viewed.unboosted(items, scores)

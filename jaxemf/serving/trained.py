@@ -1,13 +1,15 @@
-"""The outcome of training one loss."""
+"""The outcome of training one loss, and the parts of a model."""
 
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from jaxemf.data.dataset import Dataset
+    from jaxemf.graphs import GraphSet
     from jaxemf.serving.scorers.scorer import Scorer
 
 
@@ -36,3 +38,14 @@ class Trained:
     def __repr__(self) -> str:
         shown = {name: value for name in ("rank", "solver") if (value := self.settings.get(name))}
         return f"{self.loss_name}({', '.join(f'{k}={v}' for k, v in shown.items())})"
+
+
+class Parts(NamedTuple):
+    """The arguments of a `Model`."""
+
+    data: Dataset
+    ranker: Trained
+    rater: Trained | None
+    graphs: GraphSet
+    report: dict[str, Any]
+    templates: dict[str, str]

@@ -98,7 +98,7 @@ def test_attributions_still_sum_where_one_factor_dwarfs_the_rest():
     users = np.arange(10)
     shares, baselines = scorer.contributions(users, users)
     served = scorer.rows(users).diagonal()
-    np.testing.assert_allclose(shares.sum(axis=1) + baselines, served, rtol=1e-3)
+    np.testing.assert_allclose(shares.sum(axis=1) + baselines, served, rtol=1e-4)
 
 
 def test_removing_the_largest_shares_lowers_an_item_most(model):

@@ -17,7 +17,7 @@ from jaxemf import (
     split,
 )
 from jaxemf.errors import DataError, SettingError
-from jaxemf.evaluation.evaluate import METRICS
+from jaxemf.evaluation.evaluate import FAITHFULNESS, METRICS
 from tests.reference import metrics as reference
 
 GAINS = {"binary": lambda r: r >= 4, "linear": lambda r: r, "exponential": lambda r: 2**r - 1}
@@ -70,6 +70,7 @@ def test_every_metric_equals_the_reference(model, parts, scores, unseen, n, cand
         "coverage": reference.coverage(lists, len(test.items)),
     }
     found = evaluate(model, test, n, theta=0.3, candidates=candidates, gain=gain)
+    del found["supported"], found["supported_random"]  # see test_reasons
     assert found == pytest.approx(expected, abs=1e-6)
     assert found["users_skipped"] > 0
 
@@ -84,7 +85,9 @@ def test_users_who_got_popular_items_are_counted(parts):
 def test_tags_on_test_pairs_are_a_leak():
     whole = datasets.generate(users=80, items=60, ratings=1500)
     train, test = split.per_user(whole)
-    leaky = Dataset.from_frames(train.to_frame(), whole.tags_frame())
+    leaky = Dataset.from_frames(
+        train.to_frame(), whole.tags_frame(), whole.features_frame(), whole.titles_frame()
+    )
     with pytest.raises(DataError, match=r"tags on \d+ of the test pairs.*without_tags_on"):
         evaluate(baselines.popular(leaky), test)
     mended = leaky.without_tags_on(test.to_frame())
@@ -145,7 +148,7 @@ def test_any_graph_serves_and_the_dial_raises_mep(model, parts):
 
 def test_one_metric_computes_nothing_else(parts, factors, model, monkeypatch):
     everything = evaluate(model, parts[1])
-    for name in METRICS:
+    for name in METRICS[: -len(FAITHFULNESS)]:
         assert evaluate(model, parts[1], metrics=name)[name] == everything[name]
     fresh = baselines.from_factors(parts[0], *factors, mean=3.5)
     fresh.graphs = None

@@ -28,8 +28,10 @@ def test_a_file_of_each_format_version_serves_what_it_did(version, kind):
     assert lists["title"].tolist() == then["titles"]
     np.testing.assert_allclose(lists["score"], then["scores"], rtol=1e-4)
     np.testing.assert_allclose(model.predict(then["user"], then["items"]), then["ratings"], 1e-4)
-    crowd = model.explain(then["user"], then["items"][0]).neighbors
-    assert (crowd and crowd.rated) == (then["neighbors"] if then["neighbors"] >= 5 else None)
+    pair = model.data.users.get_loc(then["user"]), model.data.items.get_loc(then["items"][0])
+    graph = model.graphs.get("user_neighbors")
+    assert round(graph.k * float(graph.at(*pair))) == then["neighbors"]
+    assert model.explain(then["user"], then["items"][0]).title == then["titles"][0]
     assert model.recommend_for({then["items"][0]: 5}, n=3)["item"].tolist() == then["newcomer"]
     assert (model.hyper, len(model.history)) == (then["hyper"], then["epochs"])
 
@@ -42,3 +44,16 @@ known = set(SCORERS)
 import jaxemf.auto.fit
 print(set(SCORERS) - known)"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("kind", ["fit", "ta_emf"])
+def test_a_model_of_version_1_updates_forgets_and_is_saved_without_people(kind, tmp_path):
+    model = jaxemf.load(FIXTURES / f"{kind}-v1.jaxemf")
+    anew = model.update({"user": [999], "item": [3], "rating": [5], "timestamp": [2e9]}).forget(2)
+    assert (999 in anew.data.users, 2 in anew.data.users) == (True, False)
+    assert anew.hyper.items() >= model.hyper.items()
+    assert 1 <= anew.predict(999, 4) <= 5
+    model.save(tmp_path / "public", people=False)
+    history = {3: 5, 7: 5, 9: 1}
+    public, whole = (m.recommend_for(history, 5) for m in (jaxemf.load(tmp_path / "public"), model))
+    assert len({*public["item"]} & {*whole["item"]}) >= 4

@@ -106,3 +106,26 @@ def _refuse_matrix(array: np.ndarray, name: str, kind: str) -> None:
             "pass scipy.sparse.csr_array(np.nan_to_num(array)), in which 0 means none. If each row "
             "holds ids instead, pass a data frame with named columns."
         )
+
+
+def read_list(path: Any, role: str, options: Options) -> Table:
+    """A file of the ids of users or of items: alone on their lines, or in a column named so.
+
+    The table has any "user", "item" and "value" that its header names.
+    """
+    table = open_table(path, "ratings", options)
+    chosen = columns.chosen_for("ratings", options.columns)
+    if table.has_header:
+        named = columns.by_name(table.names, "ratings", chosen, table.source)
+        positions = {name: named[name] for name in named.keys() & {"user", "item"}}
+    else:
+        positions = {name: at for name, at in chosen.items() if isinstance(at, int)}
+    if role not in positions and (len(table.names) == 1 or not table.has_header):
+        positions[role] = 0
+    if role not in positions:
+        raise DataError(
+            f"{table.source} has no {role} column among {columns.listed(table.names)}. Name it "
+            f"{role!r}, or say which it is: {columns.spelled('ratings', **{role: ...})}."
+        )
+    table = dataclasses.replace(table, positions=positions)
+    return table.without(table.ids(role)[0] < 0, f"rows with no {role}")

@@ -3,202 +3,178 @@
 from __future__ import annotations
 
 import copy
-import itertools
+import dataclasses
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from jaxemf import threads
-from jaxemf.data.dataset import Dataset
+from jaxemf.data.events import Events
+from jaxemf.graphs import GraphSet
 from jaxemf.serving.explain.attribution import attribute
-from jaxemf.serving.explain.explanation import NO_EVIDENCE, Explanation
-from jaxemf.serving.explain.labels import LabelStyle, SemanticStyle, TagStyle
-from jaxemf.serving.explain.neighbors import Findings, InfluenceStyle, NeighborStyle, crowd_evidence
+from jaxemf.serving.explain.crowd import NeighborStyle, crowd_evidence
+from jaxemf.serving.explain.explanation import Explanation
+from jaxemf.serving.explain.history import InfluenceStyle, RepeatStyle, SequelStyle
+from jaxemf.serving.explain.labels import LabelStyle, labels_of
+from jaxemf.serving.explain.sequels import sequels
+from jaxemf.serving.explain.style import FEWEST_PEOPLE, Findings, Style
+from jaxemf.serving.explain.summary import Summary, summarize
 from jaxemf.serving.explain.tables import Ratings
-from jaxemf.serving.explain.wording import FEWEST_PEOPLE, Wording, raw_id
-
-if TYPE_CHECKING:
-    from jaxemf.graphs import GraphSet
+from jaxemf.serving.explain.templates import Templates
+from jaxemf.serving.explain.wording import Wording, raw_id
 
 Contributions = tuple[sp.csr_array, np.ndarray]
-_BLOCK = 4096  # pairs at a time, which bounds the memory
+
+
+def neighbor_graph(graphs: GraphSet, name: str) -> Any:
+    """A graph with neighbor lists, which one of the user's own making may lack."""
+    graph = graphs.get(name)
+    return graph if hasattr(graph, "neighbors") else GraphSet(graphs.data).get(name)
 
 
 class _Facts:
     """What is the same whoever asks. Each part is built when it is first needed."""
 
-    def __init__(self, data: Dataset, graphs: GraphSet) -> None:
-        self.data, self.graphs, self.words = data, graphs, Wording(data)
-        self.everyone = Ratings(data.matrix, data.liked)
-
-    def neighbors(self, name: str) -> Any:
-        graph = self.graphs.get(name)
-        if hasattr(graph, "neighbors"):
-            return graph
-        # A graph of the user's own making may not say who the neighbors are.
-        return type(self.graphs)(self.data, {}).get(name)
+    def __init__(self, graphs: GraphSet, templates: Templates | None) -> None:
+        self.data, self.graphs, self.words = graphs.data, graphs, Wording(graphs.data, templates)
+        self.everyone = Ratings(self.data.matrix, self.data.liked, self.data.events)
 
     @cached_property
-    def influence(self) -> InfluenceStyle:
-        graph = self.neighbors("item_neighbors")
-        lists = np.asarray(graph.neighbors), np.asarray(graph.similarities)
-        return InfluenceStyle(*lists, self.words)
+    def of_history(self) -> dict[str, Style]:
+        styles: dict[str, Style] = {"repeat": RepeatStyle(self.words)} if self.words.counts else {}
+        if (links := sequels(self.graphs)).nnz:
+            styles["sequel"] = SequelStyle(links, self.words)
+        graph = neighbor_graph(self.graphs, "item_neighbors")
+        return styles | {
+            "influence": InfluenceStyle(graph.neighbors, graph.similarities, self.words)
+        }
 
     @cached_property
     def labels(self) -> dict[str, LabelStyle]:
-        tables = {
-            "tags": (TagStyle, self.data.tag_counts),
-            "semantic": (SemanticStyle, self.data.item_features),
-        }
-        return {name: new(table, self.words) for name, (new, table) in tables.items() if table.nnz}
-
-    @property
-    def raters(self) -> sp.csr_array:
-        return self.everyone.by_item.matrix
+        return {name: LabelStyle(one, self.words) for name, one in labels_of(self.data).items()}
 
     @cached_property
     def user_graph(self) -> Any:
-        return self.neighbors("user_neighbors")
+        return neighbor_graph(self.graphs, "user_neighbors")
 
 
 class Explainer:
-    """Explains (user row, item row) pairs from the training data, whatever model chose them."""
+    """Explains (user row, item row) pairs from the training data, whatever model chose them.
 
-    def __init__(self, data: Dataset, graphs: GraphSet) -> None:
-        self._facts = facts = _Facts(data, graphs)
-        self._own = facts.everyone
+    Its methods take the `contributions` of a scorer, if it has any. Those add an attribution, and
+    decide which of the user's items a reason names.
+    """
+
+    def __init__(self, graphs: GraphSet, templates: Templates | None = None) -> None:
+        self._facts = facts = _Facts(graphs, templates)
+        self.words, self.own = facts.words, facts.everyone
         self._user_graph: Callable[[], Any] = lambda: facts.user_graph
 
-    def for_histories(self, histories: sp.csr_array, exclude: Any = None) -> Explainer:
+    def for_histories(
+        self, histories: sp.csr_array, exclude: Any = None, events: Events | None = None
+    ) -> Explainer:
         """An explainer whose users are the rows of `histories` [people × items, raw ratings].
 
         `exclude` gives, for each person, a user row that must not be their neighbor, or -1.
         """
         other, facts = copy.copy(self), self._facts
-        other.__dict__.pop("_styles", None)
-        other._own = Ratings(sp.csr_array(histories).sorted_indices(), facts.data.liked)
-        other._user_graph = lambda: facts.user_graph.for_users(other._own.matrix, exclude)
+        vars(other).pop("styles", None)
+        other.own = Ratings(sp.csr_array(histories).sorted_indices(), facts.data.liked, events)
+        other._user_graph = lambda: facts.user_graph.for_users(other.own.matrix, exclude)
         return other
 
     @cached_property
-    def _styles(self) -> dict[str, Any]:
-        facts = self._facts
-        near = NeighborStyle(np.asarray(self._user_graph().neighbors), facts.everyone, facts.words)
-        return {"neighbors": near, "influence": facts.influence, **facts.labels}
+    def styles(self) -> dict[str, Style]:
+        """By their names in an `Explanation`."""
+        facts, styles = self._facts, dict(self._facts.of_history)
+        if len(facts.data):
+            near = np.asarray(self._user_graph().neighbors)
+            styles["neighbors"] = NeighborStyle(near, facts.everyone, facts.words)
+        return styles | facts.labels
+
+    def summarize(self, users: Any, items: Any, made: Contributions | None = None) -> Summary:
+        """The short texts of `explain`, without building the rest."""
+        return self._find(users, items, made)[2]
 
     def explain(
-        self, user_rows: Any, item_rows: Any, contributions: Contributions | None = None
+        self, users: Any, items: Any, made: Contributions | None = None
     ) -> list[Explanation]:
-        """An `Explanation` of each pair.
+        """An `Explanation` of each pair."""
+        (found, guess, summary), words = self._find(users, items, made), self.words
 
-        `contributions` is what each of the user's ratings added to the pair's score, as
-        [pairs × items], and each pair's baseline. It adds an attribution to the evidence.
-        """
-        words, known = self._facts.words, self._own is self._facts.everyone
+        def build(pair: int, user: int, item: int) -> Explanation:
+            parts = {name: one.detail(pair) for name, one in found.items() if one.strengths[pair]}
+            full = words.sentences(part.text for part in parts.values()) or words.say("no_evidence")
+            if guess:
+                parts["attribution"] = made = guess.detail(pair)
+                full = words.say("evidence", evidence=full, attribution=made.text)
+            return Explanation(
+                raw_id(words.data.users, user) if self.own is self._facts.everyone else None,
+                words.item(item),
+                words.title(item),
+                bool(summary.supported[pair]),
+                summary.texts[pair],
+                full,
+                [words.item(row) for row in summary.named[pair].tolist() if row >= 0],
+                words.card,
+                **parts,
+            )
 
-        def build(users: np.ndarray, items: np.ndarray, found: dict[str, Findings]) -> list:
-            return [
-                Explanation(
-                    raw_id(words.data.users, user) if known else None,
-                    words.item(item),
-                    words.title(item),
-                    supported,
-                    text,
-                    **{name: one.detail(pair) for name, one in found.items() if one.texts[pair]},
-                )
-                for pair, (user, item, supported, text) in enumerate(
-                    zip(users.tolist(), items.tolist(), *_summarize(found), strict=True)
-                )
-            ]
-
-        return self._in_blocks(build, user_rows, item_rows, contributions)
-
-    def texts(
-        self, user_rows: Any, item_rows: Any, contributions: Contributions | None = None
-    ) -> list[str]:
-        """The text of each of `explain`'s explanations, without building the rest."""
-        return self._in_blocks(
-            lambda _users, _items, found: _summarize(found)[1], user_rows, item_rows, contributions
+        return list(
+            map(build, range(len(users)), *(np.asarray(r).tolist() for r in (users, items)))
         )
 
     def supported(self, user_rows: Any) -> np.ndarray:
         """[users, items]: where `Explanation.supported` would be true."""
         users = np.asarray(user_rows, np.int32)
-        found = np.zeros((len(users), self._own.matrix.shape[1]), bool)
-        for style in self._styles.values():
-            found |= style.support(self._own, users)
-        return found
+        return np.logical_or.reduce([one.support(self.own, users) for one in self.styles.values()])
 
-    def popular(self, item_rows: Any) -> list[Explanation]:
-        """Explanations from everyone's ratings, labeled as not personal."""
-        words, raters = self._facts.words, self._facts.raters
-        people = int(np.count_nonzero(words.data.user_counts))
+    def popular(self, item: int) -> Explanation:
+        """An explanation from everyone's ratings, labeled as not personal."""
+        words, raters = self.words, self._facts.everyone.by_item.matrix
+        census, ratings = words.data.census, raters.data[slice(*raters.indptr[item : item + 2])]
+        liked = census.likes[item]
+        text = words.say("popular" if liked >= FEWEST_PEOPLE else "not_popular", liked=liked)
+        crowd = (
+            crowd_evidence(text, census.people, ratings, words)
+            if len(ratings) >= FEWEST_PEOPLE
+            else None
+        )
+        about: tuple[Any, ...] = (
+            None,
+            words.item(item),
+            words.title(item),
+            False,
+            text,
+            text,
+            [],
+            words.card,
+        )
+        return dataclasses.replace(Explanation(*about), popularity=crowd)
 
-        def one(item: int) -> Explanation:
-            ratings = raters.data[slice(*raters.indptr[item : item + 2])]
-            liked, crowd = int((ratings >= self._own.threshold).sum()), None
-            text = "Not personal: too few people know this to say more."
-            if len(ratings) >= FEWEST_PEOPLE:
-                said = words.crowd(f"{len(ratings):,} people", len(ratings), liked)
-                crowd = crowd_evidence(said, people, ratings, words)
-                text = f"Popular, not personal: {said}" if liked else f"Not personal: {said}"
-            return Explanation(
-                None, words.item(item), words.title(item), False, text, popularity=crowd
-            )
-
-        return [one(item) for item in np.asarray(item_rows).tolist()]
-
-    def similar(self, item_row: int, other_rows: Any) -> list[str]:
+    def similar(self, item: int, other_rows: Any) -> list[str]:
         """What each other item has in common with this one: people, tags and features."""
-        facts, others = self._facts, np.asarray(other_rows, np.int32)
-        words, theirs = facts.words, facts.raters[others]
-        people = np.arange(len(facts.data.users))
-        mine, starts = facts.everyone.at(people, np.array(item_row))[theirs.indices], theirs.indptr
+        facts, words, others = self._facts, self.words, np.asarray(other_rows, np.int32)
+        if len(facts.data):
+            likers = facts.everyone.by_item.likes
+            both = (likers[others] @ likers[[item]].toarray()[0]).astype(int).tolist()
+            people = [words.say("both", count=n) if n >= FEWEST_PEOPLE else "" for n in both]
+        else:
+            near = np.isin(others, neighbor_graph(facts.graphs, "item_neighbors").neighbors[item])
+            people = [words.say("same_people") if is_near else "" for is_near in near]
+        columns = [people, *(style.in_common(item, others) for style in facts.labels.values())]
+        texts = map(words.sentences, zip(*columns, strict=True))
+        return [text or words.say("nothing_shared") for text in texts]
 
-        def count(true: np.ndarray) -> list[int]:
-            return np.diff(np.concatenate([[0], true.cumsum()])[starts]).tolist()
-
-        liked = count(np.minimum(mine, theirs.data) >= facts.everyone.threshold)
-        columns = [
-            list(map(words.both, count(~np.isnan(mine)), liked)),
-            *(style.in_common(item_row, others) for style in facts.labels.values()),
-        ]
-        nothing = "The data show too little that they have in common."
-        return [" ".join(filter(None, parts)) or nothing for parts in zip(*columns, strict=True)]
-
-    def _in_blocks(
-        self,
-        build: Callable[[np.ndarray, np.ndarray, dict[str, Findings]], list],
-        user_rows: Any,
-        item_rows: Any,
-        contributions: Contributions | None,
-    ) -> list:
-        all_users, all_items = np.asarray(user_rows, np.int32), np.asarray(item_rows, np.int32)
-        styles, own, words = self._styles, self._own, self._facts.words
-
-        def block(start: int) -> list:
-            part = slice(start, start + _BLOCK)
-            users, items = all_users[part], all_items[part]
-            found = {name: style.find(own, users, items) for name, style in styles.items()}
-            if contributions is not None:
-                shares, baselines = (table[part] for table in contributions)
-                found["attribution"] = attribute(own, words, users, shares, baselines)
-            return build(users, items, found)
-
-        blocks = threads.parallel(block, range(0, len(all_users), _BLOCK))
-        return list(itertools.chain.from_iterable(blocks))
-
-
-def _summarize(found: dict[str, Findings]) -> tuple[list[bool], list[str]]:
-    """Whether evidence speaks for each pair, and its whole text."""
-    supported = np.any([one.speaks_for for one in found.values()], axis=0).tolist()
-    evidence = [one.texts for name, one in found.items() if name != "attribution"]
-    verdicts = ["" if speaks else NO_EVIDENCE for speaks in supported]
-    texts = [" ".join(filter(None, parts)) for parts in zip(verdicts, *evidence, strict=True)]
-    if "attribution" in found:
-        pairs = zip(texts, found["attribution"].texts, strict=True)
-        texts = [f"Evidence: {facts} Attribution: {shares}" for facts, shares in pairs]
-    return supported, texts
+    def _find(
+        self, user_rows: Any, item_rows: Any, made: Contributions | None
+    ) -> tuple[dict[str, Findings], Findings | None, Summary]:
+        users, items = np.asarray(user_rows, np.int32), np.asarray(item_rows, np.int32)
+        shares = made[0] if made else None
+        found = {
+            name: one.find(self.own, users, items, shares) for name, one in self.styles.items()
+        }
+        guess = attribute(self.own, self.words, users, *made) if made else None
+        return found, guess, summarize(found, guess, shares, self.words)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import jinja2
 
-NO_EVIDENCE = "No evidence in the data speaks for this."
+_BULKY = {"text", "title", "histogram", "shares"}  # fields of the parts that a brief dict omits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,8 +54,26 @@ class InfluenceEvidence:
 
 
 @dataclasses.dataclass(frozen=True)
+class SequelEvidence:
+    """So many `people` went on to the recommended item soon after this one of the user's."""
+
+    text: str
+    item: Any
+    title: str
+    people: int
+
+
+@dataclasses.dataclass(frozen=True)
+class RepeatEvidence:
+    """The user chose the item on so many `visits`."""
+
+    text: str
+    visits: int
+
+
+@dataclasses.dataclass(frozen=True)
 class Label:
-    """A tag or feature of the item, and how many others with it the user `rated` and `liked`."""
+    """A tag, feature or phrase of the item; of the others with it, the user `rated` so many."""
 
     name: str
     kind: str
@@ -65,7 +83,7 @@ class Label:
 
 @dataclasses.dataclass(frozen=True)
 class LabelEvidence:
-    """The item's tags or features that the user likes, the most telling first."""
+    """The item's labels that the user likes, the most telling first."""
 
     text: str
     labels: list[Label]
@@ -100,16 +118,29 @@ class Attribution:
 
 
 @dataclasses.dataclass(frozen=True)
+class Counterfactual:
+    """Without these `items` of the user's, the item was scored again and fell to this `place`."""
+
+    text: str
+    items: list[Any]
+    place: int
+
+
+@dataclasses.dataclass(frozen=True)
 class Explanation:
-    """Why an item suits a user. A style with nothing to say is None.
+    """Why an item suits a user. A style that does not speak for the item is None.
 
     Attributes:
         user, item: raw ids; `user` is None for someone outside the training data.
-        supported: whether evidence speaks for the item: similar people liked it, or the user liked
-            similar items, its tags or its features. Neither popularity nor attribution counts.
-        neighbors, influence, tags, semantic: *evidence*, each a true statement about the data.
+        supported: whether any evidence speaks for this item to this user, beyond the base rate.
+            Neither popularity nor attribution counts.
+        text, full_text: the best one or two reasons; and every style, with the attribution.
+        named: the ids of the user's own items that `text` names.
+        repeat, sequel, influence, neighbors, tags, semantic, phrases: *evidence*, each a true
+            statement about the data.
         popularity: everyone's ratings, for a list that is not personal.
-        attribution: a statement about the model instead: what each rating added to the score.
+        attribution, counterfactual: statements about the model instead. Only `Model.explain` looks
+            for the second.
     """
 
     user: Any
@@ -117,12 +148,19 @@ class Explanation:
     title: str
     supported: bool
     text: str
-    neighbors: CrowdEvidence | None = None
+    full_text: str
+    named: list[Any]
+    _card: Mapping[str, str] = dataclasses.field(compare=False)
+    repeat: RepeatEvidence | None = None
+    sequel: SequelEvidence | None = None
     influence: InfluenceEvidence | None = None
+    neighbors: CrowdEvidence | None = None
     tags: LabelEvidence | None = None
     semantic: LabelEvidence | None = None
+    phrases: LabelEvidence | None = None
     popularity: CrowdEvidence | None = None
     attribution: Attribution | None = None
+    counterfactual: Counterfactual | None = None
 
     def __str__(self) -> str:
         return self.text
@@ -130,20 +168,39 @@ class Explanation:
     def __repr__(self) -> str:
         return f"Explanation({self.title!r}: {self.text})"
 
-    def to_dict(self) -> dict[str, Any]:
-        """Every field as plain values for `json.dumps`; an id that JSON lacks becomes text."""
-        return dataclasses.asdict(self, dict_factory=_for_json)
+    def to_dict(self, full: bool = False) -> dict[str, Any]:
+        """Plain values for `json.dumps`; an id that JSON lacks becomes text.
+
+        Unless `full`, it is brief: the parts have no texts, titles, histograms or `shares`, their
+        numbers are rounded, and they list two items at most.
+        """
+        names = [field.name for field in dataclasses.fields(self) if field.name != "_card"]
+        kept = [name for name in names if full or name != "full_text"]
+        return {name: _for_json(getattr(self, name), full) for name in kept}
 
     def to_html(self) -> str:
         """A self-contained card with the rating histogram. All text from the data is escaped."""
-        return _card().render(why=self, no_evidence=NO_EVIDENCE)
+
+        def say(name: str, **fields: Any) -> str:
+            return self._card[f"card_{name}"].format(**self._card, **fields)
+
+        return _card().render(why=self, say=say)
 
     _repr_html_ = to_html
 
 
-def _for_json(fields: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    native = str | int | float | list | tuple | dict | None
-    return {name: value if isinstance(value, native) else str(value) for name, value in fields}
+def _for_json(value: Any, full: bool) -> Any:
+    if isinstance(value, list):
+        is_cut = not full and value and isinstance(value[0], SimilarItem | Share)
+        return [_for_json(one, full) for one in (value[:2] if is_cut else value)]
+    if dataclasses.is_dataclass(value):
+        names = [name for name in vars(value) if full or name not in _BULKY]
+        record = {name: _for_json(getattr(value, name), full) for name in names}
+        short = [
+            n for n in ("score", "baseline", "share", "similarity") if n in record and not full
+        ]
+        return record | {name: float(f"{record[name]:.5g}") for name in short}
+    return value if isinstance(value, str | int | float | tuple | None) else str(value)
 
 
 @functools.cache

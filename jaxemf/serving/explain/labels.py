@@ -1,175 +1,152 @@
-"""Evidence from an item's tags and features, which the user's own ratings must bear out."""
+"""Evidence from an item's tags, features and title, which the user's own ratings must bear out."""
 
 import functools
+import string
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 
+from jaxemf.data.dataset import Dataset
+from jaxemf.data.ids import TEXT
+from jaxemf.linalg import blocks
 from jaxemf.linalg.lookup import values_at
 from jaxemf.linalg.top import largest_entries
 from jaxemf.serving.explain.explanation import Label, LabelEvidence
-from jaxemf.serving.explain.neighbors import NAMED, Findings
-from jaxemf.serving.explain.tables import Ratings
-from jaxemf.serving.explain.wording import REMEMBERED, Wording, listings
+from jaxemf.serving.explain.style import NAMED, Findings, each, mostly, surprise
+from jaxemf.serving.explain.tables import Ratings, tally, vote
+from jaxemf.serving.explain.wording import Wording
 from jaxemf.text import plain
 
-# One product counts rated and liked items at once, in the two halves of an integer.
-_ONE_LIKED = 1 << 32
-_PART = 21  # bits in a third of an integer
+_LIFT, _LEAST = 2, 2.5  # a label's share of the user's likes over that of everyone's; its surprise
+_BROADEST = 0.5  # of the catalog; a label on more says nothing
+_COMMON = 0.1  # of the titles; a word in more is like "the"
 _FEW = 32
-_VERBS = {
-    "actor": "stars",
-    "actress": "stars",
-    "cast": "stars",
-    "director": "is directed by",
-    "author": "is written by",
-    "writer": "is written by",
-    "publisher": "is published by",
-    "artist": "is by",
-    "country": "is from",
-}
 
 
-def _votes(own: Ratings, users: np.ndarray) -> sp.csr_array:
-    """Users × items: 1 for a rating, plus `_ONE_LIKED` if it was a liking one."""
-    votes = own.matrix[users]
-    votes.data = 1 + _ONE_LIKED * (votes.data >= own.threshold)
-    return votes
+class Labels(NamedTuple):
+    """Items × labels, how often each was applied; their names and kinds; and their template."""
+
+    weights: sp.csr_array
+    names: pd.Index
+    kinds: pd.Index | None
+    template: str
+
+
+def labels_of(data: Dataset) -> dict[str, Labels]:
+    """Those that the data have, by their style's name in an `Explanation`."""
+    found = {
+        "tags": Labels(data.tag_counts, data.tags, None, "tag"),
+        "semantic": Labels(data.item_features, data.features, data.feature_kinds, "feature"),
+    } | ({} if data.titles is None else {"phrases": _phrases(data.titles)})
+    return {name: labels for name, labels in found.items() if labels.weights.nnz}
+
+
+def _phrases(titles: np.ndarray) -> Labels:
+    """Pairs of words in a row, such as "water bottle". Small and common words make none."""
+    words = pd.Series(titles, dtype=TEXT).str.lower().str.split().explode().dropna().astype(TEXT)
+    codes, distinct = pd.factorize(words.str.strip(string.punctuation))
+    is_rare = np.bincount(codes) <= max(_COMMON * len(titles), 2)
+    lengths = np.where(is_rare & distinct.str.isalpha(), distinct.str.len(), 0)[codes]
+    items, shorter = words.index.to_numpy(), np.minimum(lengths[:-1], lengths[1:])
+    at = np.flatnonzero((np.diff(items) == 0) & (shorter > 2) & (lengths[:-1] + lengths[1:] > 6))
+    columns, names = pd.factorize(distinct[codes[at]] + " " + distinct[codes[at + 1]], sort=True)
+    entries = np.ones(len(at), np.float32), (items[at], columns)
+    return Labels(sp.csr_array(entries, (len(titles), len(names))), names, None, "phrase")
 
 
 class LabelStyle:
-    """The counting that tags and features share; `weights` is items × labels."""
+    """The user liked items with one of its labels far more often than people do."""
 
-    named: int  # labels in a sentence
-    least: int  # liked items that it takes to like a label
-
-    def __init__(self, weights: sp.csr_array, words: Wording) -> None:
-        self.words, self.label = words, functools.cache(self._label)
-        self.weights = sp.csr_array(weights, dtype=np.float32, copy=True)
-        carriers = np.bincount(weights.indices[weights.data > 0], minlength=weights.shape[1])
-        carriers = carriers[weights.indices]
+    def __init__(self, labels: Labels, words: Wording) -> None:
+        self.labels, self.words = labels, words
+        # One liked item does not make a taste for a tag, though it does for an author.
+        self.are_tags, weights, likes = (
+            labels.template == "tag",
+            labels.weights,
+            words.data.census.likes,
+        )
+        self.brief = functools.lru_cache(2**16)(self._brief)
+        weights = blocks.nonzero(weights.maximum(0))
+        carriers = np.bincount(weights.indices, minlength=weights.shape[1])[weights.indices]
         # A label tells more if it is rare, and if it was applied often. On one item it links none.
-        rarity = np.log1p(weights.shape[0] / np.maximum(carriers, 1)) * (carriers > 1)
-        self.weights.data[:] = rarity * np.log1p(np.maximum(weights.data, 0))
-        self.weights.eliminate_zeros()
-        self.carries = (self.weights > 0).astype(np.int64)
+        links = (carriers > 1) & (carriers <= max(_BROADEST * weights.shape[0], 2))
+        rarity = np.log1p(weights.shape[0] / carriers) * links
+        self.weights = blocks.nonzero(blocks.refill(weights, rarity * np.log1p(weights.data)))
+        self.carries = blocks.pattern(self.weights).astype(np.int64)
+        self.rates = (likes + 1) @ self.carries / (likes + 1).sum()
 
-    def _label(self, column: int) -> tuple[str, str]:
-        """The name and kind of a column."""
-        raise NotImplementedError
+    def _strengths(
+        self, own: Ratings, users: np.ndarray, labels: np.ndarray, votes: np.ndarray
+    ) -> np.ndarray:
+        liked, rated = tally(votes)
+        expected = (own.likes.indptr[users + 1] - own.likes.indptr[users]) * self.rates[labels]
+        found, enough = surprise(liked, expected), np.maximum(_LIFT * expected, 1 + self.are_tags)
+        return found * (
+            (found >= _LEAST) & (liked >= enough) & mostly(liked, rated, own.usual[users])
+        )
 
-    def _sentences(self, columns: list[int], liked: list[int], counts: np.ndarray) -> list[str]:
-        """What users like about items, each in `counts` of the labels."""
-        raise NotImplementedError
-
-    def _shared(self, columns: list[int], counts: np.ndarray) -> list[str]:
-        """What pairs of items have in common, each in `counts` of the labels."""
-        raise NotImplementedError
-
-    def _likes(self, rated: np.ndarray, liked: np.ndarray) -> np.ndarray:
-        """A user likes a label if they liked most of the items with it that they rated."""
-        return (2 * liked > rated) & (liked >= self.least)
-
-    def find(self, own: Ratings, users: np.ndarray, items: np.ndarray) -> Findings:
+    def find(
+        self, own: Ratings, users: np.ndarray, items: np.ndarray, shares: sp.csr_array | None
+    ) -> Findings:
         people, person = np.unique(users, return_inverse=True)
         offered, carries = self.weights[items], self.carries
-        pairs, columns = np.repeat(np.arange(len(items)), np.diff(offered.indptr)), offered.indices
+        pairs, columns = blocks.row_of(offered), offered.indices
         if len(people) > _FEW:  # it then pays to drop the labels that no pair asks about
             asked = np.bincount(columns, minlength=carries.shape[1]) > 0
             carries, columns = carries[:, asked], (asked.cumsum() - 1)[columns]
-        tallies = values_at((_votes(own, people) @ carries).tocsc(), person[pairs], columns)
-        # An item is no evidence for itself.
-        itself = own.at(users, items)
-        tallies -= (~np.isnan(itself) + _ONE_LIKED * (itself >= own.threshold))[pairs]
-        liked, rated = np.divmod(tallies, _ONE_LIKED)
-        # The share liked, shrunk by two imagined misses, so that 9 of 10 outranks 1 of 1.
-        strengths = self._likes(rated, liked) * offered.data * (liked / (rated + 2)) ** 2
-        best = largest_entries(offered.indptr, strengths, self.named)
-        named, counts = best[best >= 0], (best >= 0).sum(1)
-        texts = self._sentences(offered.indices[named].tolist(), liked[named].tolist(), counts)
+        votes = values_at((own.votes(people) @ carries).tocsc(), person[pairs], columns)
+        votes -= vote(own.at(users, items), own.threshold)[pairs]  # no evidence for itself
+        strengths = self._strengths(own, users[pairs], offered.indices, votes)
+        best = largest_entries(offered.indptr, strengths * offered.data, NAMED - 1 + self.are_tags)
+        (liked, rated), labels = tally(np.pad(votes, (0, 1))), np.pad(offered.indices, (0, 1))
 
         def detail(pair: int) -> LabelEvidence:
-            labels = [
-                Label(*self.label(int(offered.indices[at])), int(rated[at]), int(liked[at]))
-                for at in best[pair]
-                if at >= 0
+            places = best[pair][best[pair] >= 0]
+            text = self.words.sentences(map(self.brief, labels[places], liked[places]))
+            found = [
+                Label(*self._label(labels[at]), int(rated[at]), int(liked[at])) for at in places
             ]
-            return LabelEvidence(texts[pair], labels)
+            return LabelEvidence(text, found)
 
-        return Findings(texts, counts > 0, detail)
-
-    @functools.cached_property
-    def _carriers(self) -> sp.csr_array:
-        return self.carries.T.tocsr()
+        briefs = each(self.brief, labels[best[:, 0]], liked[best[:, 0]])
+        return Findings(np.pad(strengths, (0, 1))[best[:, 0]], briefs, detail)
 
     def support(self, own: Ratings, users: np.ndarray) -> np.ndarray:
-        votes = _votes(own, users)
-        tallies = votes @ self.carries
-        liked, rated = np.divmod(tallies.data, _ONE_LIKED)
-        # A rated item is judged without its own rating. One product counts the liked labels for
-        # an unrated, a disliked and a liked item, in three parts of an integer.
-        cases = (
-            self._likes(rated, liked),
-            self._likes(rated - 1, liked),
-            self._likes(rated - 1, liked - 1),
-        )
-        tallies.data = cases[0] + (cases[1] << _PART) + (cases[2] << 2 * _PART)
-        tallies.eliminate_zeros()
-        counts, seen = (tallies @ self._carriers).toarray(), votes.tocoo()
-        counts[seen.coords] >>= np.where(seen.data > _ONE_LIKED, 2 * _PART, _PART)
-        return counts & ((1 << _PART) - 1) > 0
+        seen = own.votes(users)
+        votes, rows = seen @ self.carries, blocks.row_of(seen)
+        strengths = self._strengths(own, users[blocks.row_of(votes)], votes.indices, votes.data)
+        found = (blocks.nonzero(blocks.refill(votes, strengths)) @ self._carriers).toarray() > 0
+        if seen.nnz:  # a rated item is judged without its own rating
+            found[rows, seen.indices] = (
+                self.find(own, users[rows], seen.indices, None).strengths > 0
+            )
+        return found
 
     def in_common(self, item: int, others: np.ndarray) -> list[str]:
         """For each other item, a sentence on the most telling labels that it shares with `item`."""
+        words, what = self.words, self.labels.template
         both = self.weights[others].multiply(self.weights[np.full(len(others), item)])
-        best = largest_entries(both.indptr, both.data, NAMED)
-        return self._shared(both.indices[best[best >= 0]].tolist(), (best >= 0).sum(1))
 
+        def sentence(places: np.ndarray) -> str:
+            labels = map(self._label, both.indices[places[places >= 0]])
+            names = [words.say(f"shared_{what}", name=name, kind=kind) for name, kind in labels]
+            return words.say(f"shared_{what}s", names=words.listing(names)) if names else ""
 
-class TagStyle(LabelStyle):
-    """The item's tags that the user likes. One liked item does not make a taste."""
-
-    named, least = NAMED, 2
-
-    def __init__(self, weights: sp.csr_array, words: Wording) -> None:
-        super().__init__(weights, words)
-        self.quoted = functools.cache(lambda column: f'"{self.label(column)[0]}"')
+        return list(map(sentence, largest_entries(both.indptr, both.data, NAMED)))
 
     def _label(self, column: int) -> tuple[str, str]:
-        return plain(self.words.data.tags[column]), "tag"
+        """Its name and kind."""
+        _, names, kinds, template = self.labels
+        return plain(names[column]), template if kinds is None else plain(kinds[column])
 
-    def _sentences(self, columns: list[int], liked: list[int], counts: np.ndarray) -> list[str]:
-        closings = np.array([f", {n} of its tags." for n in ("one", "two", "three")], object)
-        return listings("You like ", map(self.quoted, columns), counts, closings[counts - 1])
+    def _brief(self, column: int, liked: int) -> str:
+        name, kind = self._label(column)
+        own = f"{self.labels.template}_{kind.lower()}"
+        template = own if own in self.words.templates else self.labels.template
+        return self.words.say(template, name=name, kind=kind, some=self.words.some(liked))
 
-    def _shared(self, columns: list[int], counts: np.ndarray) -> list[str]:
-        return listings("Both are tagged ", map(self.quoted, columns), counts, ".")
-
-
-class SemanticStyle(LabelStyle):
-    """The item's actors, authors or other features that it shares with items the user liked."""
-
-    named, least = 2, 1
-
-    def __init__(self, weights: sp.csr_array, words: Wording) -> None:
-        super().__init__(weights, words)
-        self.clause = functools.lru_cache(REMEMBERED)(self._clause)
-
-    def _label(self, column: int) -> tuple[str, str]:
-        data = self.words.data
-        return plain(data.features[column]), plain(data.feature_kinds[column])
-
-    def _clause(self, column: int, liked: int) -> str:
-        name, kind = self.label(column)
-        verb = _VERBS.get(kind.lower(), f"has the {kind}")
-        one, many = ("is", "are") if verb.startswith("is ") else ("does", "do")
-        verdict = "like" if self.words.counts else "rated highly"
-        others = f"{one if liked == 1 else many} {self.words.some(liked)}"
-        return f"{verb} {name}, as {others} that you {verdict}"
-
-    def _sentences(self, columns: list[int], liked: list[int], counts: np.ndarray) -> list[str]:
-        return listings("It ", map(self.clause, columns, liked), counts, ".", last=", and ")
-
-    def _shared(self, columns: list[int], counts: np.ndarray) -> list[str]:
-        named = (f"the {kind} {name}" for name, kind in map(self.label, columns))
-        return listings("They share ", named, counts, ".")
+    @functools.cached_property
+    def _carriers(self) -> sp.csr_array:
+        return blocks.pattern(self.weights).T.tocsr()

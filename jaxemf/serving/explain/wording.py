@@ -1,5 +1,6 @@
-"""The words for one data set: its noun, its scale, its titles."""
+"""The words for one data set: its noun, its verb, its scale, its titles."""
 
+import datetime
 import functools
 import re
 from collections.abc import Iterable
@@ -9,28 +10,38 @@ import numpy as np
 import pandas as pd
 
 from jaxemf.data.dataset import Dataset
+from jaxemf.data.reading import columns
+from jaxemf.serving.explain.templates import EVERYWHERE, Templates, english
 from jaxemf.text import plain
 
-FEWEST_PEOPLE = 5  # in any group that is described: a smaller one gives away its members
-REMEMBERED = 2**16  # phrases of one kind, kept because lists repeat them
 _MOST_LEVELS = 12  # bars in a histogram; a finer scale is binned
+_DATES = 1e8, 2**33  # seconds since 1970; times outside are positions or the like
+# By what the columns, the events or the items are called. The first that matches decides.
+_VERBS = {
+    "bought": "quantity|qty|units|purchase|order|invoice|buy|transaction|sale",
+    "played": "(?<!dis)play|listen|song|track|artist|album|game",
+    "clicked": "click",
+    "viewed": "(?<!re)view",
+    "visited": "visit(?!or)|checkin",
+    "read": "(?<!face)book(?!ing)|isbn|article|story",
+    "watched": "watch|film|movie|video|series",
+}
 
 
-def listings(
-    opening: Any, parts: Iterable[str], counts: np.ndarray, closing: Any, last: str = " and "
-) -> list[str]:
-    """A sentence for each count, around that many of the `parts`: "a", "a and b", "a, b and c".
-
-    `opening` and `closing` are a text, or one per sentence. A count of 0 gives "".
-    """
-    places = np.arange(counts.max(initial=1))
-    named, table = places < counts[:, None], np.full((len(counts), 2 * len(places) + 1), "", object)
-    table[:, 1::2][named] = np.fromiter(parts, object)
-    table[:, :-1:2][named] = ", "
-    table[np.arange(len(counts)), 2 * counts - 2] = last
-    table[:, 0], table[:, -1] = opening, closing
-    table[counts == 0] = ""
-    return list(map("".join, zip(*table.T.tolist(), strict=True)))
+def verb_of(data: Dataset) -> str:
+    """What people did to the items that count as liked, in the past tense."""
+    if data.verb or data.feedback == "ratings":
+        return data.verb or "liked"
+    roles = data.columns.get("ratings", {})
+    events = [name for name, weight in (data.event_weights or {}).items() if weight > 0]
+    if len(events) > 1:  # no one of them is true of every item
+        return "chose"
+    names = [name for role in ("rating", "timestamp", "item") for name in roles.get(role, ())]
+    for name in map(columns.plain, [*events, *names[:2], data.noun, *names[2:]]):
+        for verb, pattern in _VERBS.items():
+            if re.search(pattern, name):
+                return verb
+    return "chose"
 
 
 def plural(noun: str) -> str:
@@ -55,56 +66,66 @@ def raw_id(ids: pd.Index, row: int) -> Any:
 
 
 class Wording:
-    """Phrases that suit a data set. Those asked for once per explanation are remembered."""
+    """Fills in the templates for one data set."""
 
-    def __init__(self, data: Dataset) -> None:
+    def __init__(self, data: Dataset, templates: Templates | None = None) -> None:
         self.data, self.counts = data, data.feedback == "counts"
-        self.noun = plain(data.noun)
-        self.nouns = plural(self.noun)
+        self.templates = {name: plain(t) for name, t in {**english(), **(templates or {})}.items()}
+        own = {"noun": data.noun, "nouns": plural(data.noun), "verb": verb_of(data)}
+        self.common = {name: plain(self.templates[name].format(**own)) for name in EVERYWHERE}
+        self.card = {
+            name: text for name, text in self.templates.items() if name.startswith("card_")
+        } | self.common
         self.item, self.title = functools.cache(self._item), functools.cache(self._title)
-        self.rating, self.crowd = functools.cache(self._rating), functools.cache(self._crowd)
-        self.rated = functools.lru_cache(REMEMBERED)(self._rated)
+        self.rating = functools.cache(self._rating)
 
-    def _rated(self, row: int, value: float) -> str:
-        """A title with the user's rating of it."""
-        return self.title(row) if self.counts else f"{self.title(row)} ({self.rating(value)})"
+    def say(self, template: str, /, **fields: Any) -> str:
+        """A template, filled in."""
+        return self.templates[template].format(**self.common, **fields)
+
+    def listing(self, parts: list[str], more: int = 0) -> str:
+        """As in "a", "a and b", or "a, b and 3 more"."""
+        *first, last = [*parts, self.say("more", count=more)] if more else parts
+        return self.templates["comma"].join(first) + self.templates["and"] + last if first else last
+
+    def titles(self, rows: Iterable[int], more: int = 0) -> str:
+        """The `listing` of these items; -1 is none."""
+        return self.listing([self.title(row) for row in rows if row >= 0], more)
+
+    def sentences(self, texts: Iterable[str]) -> str:
+        """Those that are not empty, as one text."""
+        return self.templates["space"].join(filter(None, texts))
+
+    def some(self, count: int) -> str:
+        """As in "1 film" or "3 films"."""
+        return self.say("one") if count == 1 else self.say("many", count=count)
+
+    def when(self, seconds: float) -> str:
+        """A time as it is told today, in UTC."""
+        if not is_date(seconds):
+            return self.say("undated")
+        day = datetime.datetime.fromtimestamp(seconds, datetime.UTC).date()
+        days = (datetime.datetime.now(datetime.UTC).date() - day).days
+        if 0 <= days < 14:
+            names = "today", "yesterday", *["days_ago"] * 5, *["last_week"] * 7
+            return self.say(names[days], count=days)
+        month = self.templates["months"].split()[day.month - 1]
+        return self.say("date", day=day.day, month=month, year=day.year)
 
     def _item(self, row: int) -> Any:
         return raw_id(self.data.items, row)
 
     def _title(self, row: int) -> str:
         title = None if self.data.titles is None else self.data.titles[row]
-        return plain(f"{self.noun} {self.item(row)}" if title is None else title)
+        return plain(self.say("untitled", id=self.item(row)) if title is None else title)
 
     def _rating(self, value: float) -> str:
-        figure = f"{number(value):,.10g}"
-        if self.counts:
-            return "once" if value == 1 else f"{figure} times"
-        low, high = self.data.scale
+        figure, (low, high) = f"{number(value):,.10g}", self.data.scale
         if low >= 0 and high == 5:
-            return "1 star" if value == 1 else f"{figure} stars"
+            return self.say("star" if value == 1 else "stars", rating=figure)
         # Only a declared or customary top is a top: 9.5 may merely be the highest seen.
         out_of = low >= 0 and high > 1 and (self.data.declared_scale or high in (10, 100))
         return f"{figure}/{high:g}" if out_of else figure
-
-    def _crowd(self, who: str, rated: int, liked: int) -> str:
-        """What `rated` people, named by `who`, made of an item."""
-        did = "chose" if self.counts else "rated"
-        if self.counts and rated == liked:
-            return f"{who} {did} this."
-        share = {0: "none", rated: "all"}.get(liked, f"{liked:,}")
-        return f"{who} {did} this; {share} {'chose' if self.counts else 'gave'} it {self.praise}."
-
-    def both(self, rated: int, liked: int) -> str:
-        """What the people who know two items made of them."""
-        said = f"{rated:,} people {'chose' if self.counts else 'rated'} both"
-        if liked and not (self.counts and liked == rated):
-            said += f", and {liked:,} liked both"
-        return f"{said}." if rated >= FEWEST_PEOPLE else ""
-
-    def some(self, count: int, adjective: str = "") -> str:
-        """As in "1 film" or "3 similar films"."""
-        return f"{count:,} {adjective}{self.noun if count == 1 else self.nouns}"
 
     @functools.cached_property
     def _seen(self) -> np.ndarray:
@@ -115,10 +136,13 @@ class Wording:
         """The liked ratings, as in "4 stars or more": half stars round 3.875 up to 4."""
         least = np.float32(self.data.liked)
         liked = self._seen[self._seen >= least]
-        if len(liked) and len(self._seen) <= _MOST_LEVELS and not self.counts:
-            least = liked[0]
-        top = not self.counts and least >= np.float32(self.data.scale[1])
-        return self.rating(float(least)) + ("" if top else " or more")
+        least = liked[0] if len(liked) and len(self._seen) <= _MOST_LEVELS else least
+        rating = self.rating(float(least))
+        return (
+            rating
+            if least >= np.float32(self.data.scale[1])
+            else self.say("or_more", rating=rating)
+        )
 
     @functools.cached_property
     def levels(self) -> dict[float, str]:
@@ -132,3 +156,8 @@ class Wording:
             edges = np.linspace(*self.data.scale, 9)[:-1]
         inner = {number(edge) for edge in (*edges, self.data.liked) if low < edge <= high}
         return {edge: f"{edge:,.10g}+" for edge in sorted({number(low), *inner})}
+
+
+def is_date(seconds: float) -> bool:
+    """False for a position, and for NaN."""
+    return bool(_DATES[0] < seconds < _DATES[1])

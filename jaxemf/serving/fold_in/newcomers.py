@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import scipy.sparse as sp
 
@@ -73,7 +74,11 @@ class Newcomers:
                     "user. Give the users its rows, and transpose it in the loss."
                 )
         counts = blocks.lengths(histories), data.item_counts
-        trained = rated_pairs(users, items, targets(data.ratings, data, normalize), counts)
+        if len(data):
+            trained = rated_pairs(users, items, targets(data.ratings, data, normalize), counts)
+        else:
+            ends = np.array(settings["targets"], jax.dtypes.canonicalize_dtype(float))
+            trained = rated_pairs(users, items, ends, counts).replace(mean=ends[1])
         arrays = trained.replace(ratings=targets(histories.data, data, normalize), graphs=whole)
         return cls(arrays, per_rating, by_user, objective.formula.has_triples)
 

@@ -93,6 +93,8 @@ def _objective(trained: Trained) -> Objective:
         trained.scorer.require_unedited()
     # With all other rows fixed, each person's row is a problem of its own.
     terms = tuple(dataclasses.replace(t, separable=True) for t in objective.terms if t.fold_in)
+    if "targets" in trained.settings:  # it was saved without the people, whom the graphs come from
+        terms = tuple(term for term in terms if not term.graphs)
     if not any(term.per_pair or term.graphs or not is_shipped(term.function) for term in terms):
         raise SettingError(
             f"{objective.name} cannot serve new people, since no term of it ties a user to their "

@@ -1,19 +1,14 @@
 """A model without the people whose ratings were taken out of its data."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxemf.data import side
-from jaxemf.data.dataset import Dataset
 from jaxemf.data.ids import TEXT
-from jaxemf.graphs import GraphSet
 from jaxemf.objectives.arrays import Params
-from jaxemf.serving.trained import Trained
-
-Parts = tuple[Dataset, Trained, Trained | None, GraphSet, dict[str, Any]]  # of a `Model`
+from jaxemf.serving.trained import Parts, Trained
 
 
 def without_departed(model: Parts) -> Parts:
@@ -21,7 +16,7 @@ def without_departed(model: Parts) -> Parts:
 
     The parts of a split share their vocabularies, so those still name everyone.
     """
-    data, ranker, rater, graphs, report = model
+    data, ranker, rater, graphs, *rest = model
     taggings = data.taggings
     if not data.is_part:
         return model
@@ -49,4 +44,4 @@ def without_departed(model: Parts) -> Parts:
 
     lists = narrowed(ranker)
     ratings = lists if rater is ranker else rater and narrowed(rater)
-    return data, lists, ratings, graphs.of_users(data, rows), report
+    return Parts(data, lists, ratings, graphs.of_users(data, rows), *rest)

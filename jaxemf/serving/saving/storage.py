@@ -7,23 +7,27 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxemf.data.contents import Census
 from jaxemf.data.dataset import Dataset, Taggings
 from jaxemf.data.events import Events
 from jaxemf.errors import ModelFileError
 from jaxemf.graphs import GraphSet
 from jaxemf.objectives.arrays import Params
 from jaxemf.objectives.losses import BUILTIN
+from jaxemf.serving.explain.sequels import sequels
+from jaxemf.serving.explain.templates import read_templates
 from jaxemf.serving.saving import archive
 from jaxemf.serving.saving.code import with_code, without_code
-from jaxemf.serving.saving.departed import Parts, without_departed
+from jaxemf.serving.saving.departed import without_departed
 from jaxemf.serving.saving.encoding import Codec
 from jaxemf.serving.scorers.predicted import Predicted
 from jaxemf.serving.scorers.scorer import SCORERS
-from jaxemf.serving.trained import Trained
+from jaxemf.serving.trained import Parts, Trained
 
 # With `SCORERS`, all that a file may ask to have built, by its name there.
 RECORDS: dict[str, type] = {
     "dataset": Dataset,
+    "census": Census,
     "events": Events,
     "taggings": Taggings,
     "trained": Trained,
@@ -32,14 +36,19 @@ RECORDS: dict[str, type] = {
 _MISFIT = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
-def save(model: Parts, path: str | os.PathLike[str]) -> None:
+def save(model: Parts, path: str | os.PathLike[str], people: bool) -> None:
     """Write `model` to one file. A kill or a full disk leaves an earlier file there whole."""
     if jax.process_index() != 0:  # every process holds the same model
         return
+    from jaxemf.serving.saving.anonymous import without_people  # it loads the solvers
+
     archive.check_destination(path)
-    data, ranker, rater, graphs, report = without_departed(model)
-    for name in ("user_neighbors", "item_neighbors"):
+    data, ranker, rater, graphs, report, templates = (
+        without_departed(model) if people else without_people(model)
+    )
+    for name in ("user_neighbors", "item_neighbors") if len(data) else ():
         graphs.get(name)  # found once now, rather than by every process that explains
+    sequels(graphs)
     codec = Codec(SCORERS | RECORDS)
     parts = {
         "data": data,
@@ -48,6 +57,7 @@ def save(model: Parts, path: str | os.PathLike[str]) -> None:
         "graph_settings": graphs.settings,
         "graphs": graphs.export(),
         "report": report,
+        "templates": templates,
     }
     header = {name: codec.encode(part, name) for name, part in parts.items()}
     archive.write(path, "model", header, codec.arrays)
@@ -77,7 +87,7 @@ def read(path: str | os.PathLike[str], loss: Any, predict: Any, init: Any) -> Pa
                 _require(len(lists) in data.shape, "its neighbors do not suit its ids")
                 _require(-1 <= lists.min() <= lists.max() < len(lists), "a neighbor is unknown")
         graphs = GraphSet.restore(data, parts["graph_settings"], parts["graphs"])
-        report = dict(parts["report"])
+        report, templates = dict(parts["report"]), read_templates(parts.get("templates", {}))
     except ModelFileError:
         raise
     except _MISFIT as error:
@@ -86,7 +96,7 @@ def read(path: str | os.PathLike[str], loss: Any, predict: Any, init: Any) -> Pa
             "from the model, or train again."
         ) from error
     ranker = with_code(ranker, unbound, loss, predict, init)
-    return data, ranker, ranker if is_rater else rater, graphs, report
+    return Parts(data, ranker, ranker if is_rater else rater, graphs, report, templates)
 
 
 def _from_version_1(data: Dataset) -> Dataset:
@@ -118,7 +128,8 @@ def _check_data(data: Dataset) -> None:
     ):
         _require(rows.dtype.kind == "i" and rows.shape == (len(values),), "its columns differ")
         _require(not len(rows) or low <= rows.min() <= rows.max() < size, "a row is out of range")
-    _require(len(data) and np.isfinite(data.ratings).all(), "a rating is not a number")
+    _require(data.census.people and np.isfinite(data.ratings).all(), "a rating is not a number")
+    _require(data.census.likes.shape == data.item_counts.shape == (items,), "its totals differ")
     _require(data.users.is_unique and data.items.is_unique, "an id comes twice")
     for texts in (data.titles, data.descriptions):
         _require(texts is None or texts.shape == (items,), "titles and items differ")

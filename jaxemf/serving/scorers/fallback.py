@@ -28,5 +28,4 @@ def damped_means(data: Dataset) -> Factors:
 
 def popularity(data: Dataset) -> np.ndarray:
     """The share of users who liked each item."""
-    likes = np.bincount(data.item_rows[data.ratings >= data.liked], minlength=data.shape[1])
-    return (likes / np.count_nonzero(data.user_counts)).astype(np.float32)
+    return (data.census.likes / data.census.people).astype(np.float32)

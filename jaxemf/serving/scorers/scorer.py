@@ -118,6 +118,13 @@ class Scorer(abc.ABC):
             "ratings were taken out of its data."
         )
 
+    def without_people(self, chosen: sp.csr_array) -> Scorer:
+        """A scorer with no users, for `for_histories`. `chosen` is 1 for each training pair."""
+        raise SettingError(
+            f"people=False cannot tell which of {type(self).__name__}'s numbers belong to people. "
+            "Save this model whole, or use fit or a loss of factors."
+        )
+
     def fits(self, users: int, items: int) -> bool:
         """Whether the arrays suit a data set of this shape. Loading asks."""
         masks = self.known_users, self.known_items
@@ -182,6 +189,11 @@ class Factors(Scorer):
     def of_users(self, rows: np.ndarray) -> Factors:
         names = "users", "user_offsets", "known_users"
         return dataclasses.replace(self, **{name: getattr(self, name)[rows] for name in names})
+
+    def without_people(self, chosen: sp.csr_array) -> Factors:
+        shared = self.known_items & (chosen.sum(0) != 1)  # else its row is one person's, scaled
+        nobody = self.of_users(np.zeros(0, int))
+        return dataclasses.replace(nobody, items=self.items * shared[:, None], known_items=shared)
 
     def fits(self, users: int, items: int) -> bool:
         tables = self.users, self.items, self.user_offsets, self.item_offsets
