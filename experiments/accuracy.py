@@ -139,7 +139,7 @@ def main(words=None):
         if name == "book-crossing":
             curve = list(dial(model, test))
     show("Accuracy", accuracies)
-    show(f"Explanations (sums and removals on {SAMPLE} users; the item starts first)", explained)
+    show(f"Attributions of {SAMPLE} users, and everyone served as a newcomer", explained)
     show("The dial on Book-Crossing (MEP against user_neighbors above 0.1)", curve)
     show("Cold items", [cold_items(arguments.folder)] if COLD in names else [])
 

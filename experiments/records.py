@@ -61,13 +61,18 @@ def gowalla(folder):
         yield row(job, figure, "", seconds, published * (not quick))
 
 
+def fortnight(data, cut):
+    """All before a time, and the next 14 days of the customers who were seen by then."""
+    train, times = split.by_time(data, at=cut)[0], data.events.timestamps
+    is_known = train.user_counts[data.events.users] > 0
+    return train, data.take_events((cut <= times) & (times < cut + FORTNIGHT) & is_known)
+
+
 def shop(folder):
     data, rows = sources.shop(folder), []
     times = data.events.timestamps
     for cut in (pd.Timestamp(day).timestamp() for day in CUTS):
-        train, _ = split.by_time(data, at=cut)
-        is_known = train.user_counts[data.events.users] > 0
-        test = data.take_events((cut <= times) & (times < cut + FORTNIGHT) & is_known)
+        train, test = fortnight(data, cut)
         model, seconds = fitted(train)
         sellers = data.take_events((cut - FORTNIGHT <= times) & (times < cut)).item_counts
         recent = baselines.from_factors(

@@ -36,16 +36,30 @@ def parallel(work: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:
     calls = list(zip(*arguments, strict=True))
     if len(calls) < 2 or getattr(_worker, "inside", False) or jax.config.jax_disable_jit:
         return [work(*call) for call in calls]
+    return list(_pool().map(_carrying_settings(work), *zip(*calls, strict=True)))
+
+
+@contextlib.contextmanager
+def beside(work: Callable[[], T], at_once: bool) -> Iterator[Callable[[], T]]:
+    """A function that gives the result of `work`, which may start `at_once` on a thread.
+
+    Compiling takes one core, so two jobs that each compile finish sooner side by side.
+    """
+    with ThreadPoolExecutor(1, "jaxemf") as thread:
+        yield thread.submit(_carrying_settings(work)).result if at_once else work
+
+
+def _carrying_settings(work: Callable[..., T]) -> Callable[..., T]:
     values = [setting.value for setting in _SETTINGS]
 
-    def run(call: tuple[Any, ...]) -> T:
+    def run(*arguments: Any) -> T:
         with contextlib.ExitStack() as stack:
             for setting, value in zip(_SETTINGS, values, strict=True):
                 if setting.value != value:
                     stack.enter_context(setting(value))
-            return work(*call)
+            return work(*arguments)
 
-    return list(_pool().map(run, calls))
+    return run
 
 
 @contextlib.contextmanager

@@ -103,7 +103,8 @@ def _start(arrays: Arrays, rank: int, key: jax.Array) -> dict[str, Weights]:
 
 def _serves(_: None, params: dict[str, Weights], hyper: Hyper, graphs: GraphSet) -> Blended:
     found: Any = graphs.get("cases", cases)
-    return found.learned(kept_weights(params, found)).blended(graphs.data)
+    recipe = found.learned(kept_weights(params, found))
+    return recipe.blended(graphs.data, found.candidates.of(graphs.data))
 
 
 blend = publish(

@@ -86,14 +86,17 @@ class Blended(Scorer):
 
     def rows(self, users: np.ndarray) -> np.ndarray:
         entries, weights = self.remembered(users)
-        scores = np.zeros(entries.shape, np.float32)
-        for name, gains in self.mix.gains.items():
-            route = self.routes[name]
+        scores = None
+        for name in sorted(self.mix.gains, key=lambda name: not self.routes[name].is_low_rank):
+            route, gains = self.routes[name], self.mix.gains[name]
             if route.is_low_rank:
                 inner = (blocks.refill(entries, memory) @ route.first for memory in weights)
-                scores += np.sum(list(map(np.multiply, inner, gains)), 0) @ route.second
+                found = np.sum(list(map(np.multiply, inner, gains)), 0) @ route.second
+                scores = found if scores is None else scores + found
             else:
-                scores += route.rows(blocks.refill(entries, gains[:, 0] @ weights))
+                scores = np.zeros(entries.shape, np.float32) if scores is None else scores
+                route.add(blocks.refill(entries, gains[:, 0] @ weights), scores)
+        scores = np.zeros(entries.shape, np.float32) if scores is None else scores
         scores *= self.mix.boost
         scores += self.mix.baseline
         return scores if self.offsets is None else scores + self.offsets.rows(users)

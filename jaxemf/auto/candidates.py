@@ -9,6 +9,7 @@ from functools import cached_property, partial
 
 import numpy as np
 import scipy.sparse as sp
+from jax.sharding import Mesh
 
 from jaxemf import threads
 from jaxemf.auto.interest import interest, noise_level, relative_popularity
@@ -44,6 +45,7 @@ class Candidates:
     quick: bool
     rank: int
     seed: int
+    mesh: Mesh | None = None
 
     def __post_init__(self) -> None:
         self._builders: dict[str, Callable[[], Route | None]] = {
@@ -61,6 +63,12 @@ class Candidates:
                 self._builders[f"precedes {name}"] = partial(self._precedes, f"follows {name}")
             self._builders |= {"lately together": self._lately, "itself": self._itself}
         self._routes: dict[str, Route | None] = {}
+
+    def of(self, data: Dataset) -> Candidates:
+        """The graphs of other rows of the same catalog, whose words need no second reading."""
+        other = dataclasses.replace(self, data=data)
+        other._routes = {name: self._routes[name] for name in self._routes.keys() & {"words"}}
+        return other
 
     def routes(self, names: Iterable[str] | None = None) -> dict[str, Route]:
         """These routes, or all, less those that the data leave empty."""
@@ -135,7 +143,7 @@ class Candidates:
         """What the spectrum leaves of XᵀX: which items go together in detail."""
         (_, values, right), x = self._spectrum, self._interest
         less = right * (values / values[0]) ** 2, self._undo @ right
-        return Route(strongest_links(sp.csr_array(x.T), sp.csr_array(x @ self._undo), less))
+        return Route(strongest_links(sp.csr_array(x.T), sp.csr_array(x @ self._undo), less, self.mesh))
 
     def _labels(self) -> Route | None:
         labels = sp.csr_array(descriptions(self.data).T)
@@ -159,7 +167,7 @@ class Candidates:
         return None
 
     def _neighbors(self) -> Route:
-        graph = GraphSet(self.data).get("item_neighbors")
+        graph = GraphSet(self.data).get("item_neighbors", mesh=self.mesh)
         lists = as_matrix(graph.neighbors, graph.similarities, len(self.data.items))  # type: ignore[attr-defined]
         return Route(blocks.tidy(lists + lists.T))
 
@@ -199,7 +207,7 @@ class Candidates:
         recent = sp.csr_array(_diagonal(recency(times, 0.15)) @ chosen)
         damp = _diagonal((recent.sum(0) + 1) ** -0.5)
         return Route(
-            strongest_links(sp.csr_array((chosen @ self._damp).T), sp.csr_array(recent @ damp))
+            strongest_links(sp.csr_array((chosen @ self._damp).T), sp.csr_array(recent @ damp), None, self.mesh)
         )
 
     def _itself(self) -> Route | None:

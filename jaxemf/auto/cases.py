@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from jaxemf import limits, threads
 from jaxemf.auto.blended import REPEATS
@@ -23,7 +24,7 @@ from jaxemf.graphs.building import check_switch
 from jaxemf.linalg import blocks
 from jaxemf.linalg.top import largest
 
-_CASES, _WORK = (1000, 4000), 2**29  # users for a mix, and about the scores that they may cost
+_CASES, _WORK = (500, 4000), 2**28  # users for a mix, and about the scores that they may cost
 _LIKELY, _RARE, _RANDOM = 152, 24, 16  # items for each
 _BYTES_PER_FACTOR, _BUDGET = 32, 2**30  # free memory would give one seed two models
 
@@ -51,7 +52,7 @@ class Cases(Graph):
 
     axes = "cases", "candidates"
 
-    def __init__(self, data: Dataset, quick: bool, seed: int) -> None:
+    def __init__(self, data: Dataset, quick: bool, seed: int, mesh: Mesh | None) -> None:
         self.holdouts, self.seed = holdouts(data, seed, quick), seed
         room = min(_BUDGET // (_BYTES_PER_FACTOR * sum(data.shape)), min(data.shape) // 3)
         rank, remedy = max(min(64 if quick else 128, room), 2), "Filter out rare users and items."
@@ -59,7 +60,7 @@ class Cases(Graph):
         # Each holdout is cut from the one before, so no choice of any is in the last one's graphs.
         parts = sorted((holdout.known for holdout in self.holdouts.values()), key=len)
         self.settings = list(self.holdouts) != ["any"], quick, rank, seed
-        self.candidates = Candidates(parts[0], *self.settings)
+        self.candidates = Candidates(parts[0], *self.settings, mesh)
         self.memories = Memories.of(parts[-1], self.candidates.timed).names
         self.features: dict[str, Features] = {}
         self.batches = {name: self._batch(name, each) for name, each in self.holdouts.items()}
@@ -77,7 +78,7 @@ class Cases(Graph):
     def _batch(self, name: str, holdout: Holdout) -> Batch:
         known, candidates, size = holdout.known, self.candidates, len(holdout.known.items)
         random = np.random.default_rng(self.seed)
-        most = np.clip(0 if candidates.quick else _WORK // (size + len(known) // 32), *_CASES)
+        most = np.clip(_WORK // (size + len(known) // 64), _CASES[0], _CASES[1] // (1 + 3 * candidates.quick))
         users = random.permutation(np.flatnonzero(blocks.lengths(holdout.targets)))[:most]
         chances = (known.item_counts + np.float32(1)) ** np.float32(0.75)
         drawn = random.choice(size, (len(users), _RANDOM), p=chances / chances.sum(dtype=float))
@@ -112,15 +113,16 @@ class Cases(Graph):
         return Batch(found, items, targets, features.traits(known), features.start(known))
 
 
-def cases(data: Dataset, quick: bool = False, seed: int = 0) -> Cases:
+def cases(data: Dataset, quick: bool = False, seed: int = 0, mesh: Mesh | None = None) -> Cases:
     """Held-out choices of `data`, each among likely items, with every graph's scores of those.
 
     Args:
         quick: use few graphs, few cases, and no times.
         seed: of what is held out.
+        mesh: devices over which to split the rows of the products.
     """
     with threads.one_blas_thread():
-        return Cases(data, check_switch("quick", quick), check_count("seed", seed, 0))
+        return Cases(data, check_switch("quick", quick), check_count("seed", seed, 0), mesh)
 
 
 def _rivals(

@@ -7,12 +7,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 
-from jaxemf import runtime
+from jaxemf import runtime, threads
 from jaxemf.auto.blend import blend, earnings, kept_weights
 from jaxemf.auto.blended import REPEATS
 from jaxemf.auto.cases import Cases, cases
-from jaxemf.auto.rater import rater
+from jaxemf.auto.holdouts import Holdout
+from jaxemf.auto.rater import Corrections, keywords_for, uncorrected
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import check_count
 from jaxemf.evaluation.evaluate import evaluate
@@ -23,10 +25,10 @@ from jaxemf.serving.model import Model
 from jaxemf.serving.trained import Trained
 from jaxemf.solvers.prepare import choose_graphs
 from jaxemf.stderr import progress_bar
-from jaxemf.threads import one_blas_thread
 from jaxemf.training.train import train
 
 _JUDGED = 2**25, 500, 2500  # scores, and the fewest and the most users, behind a reported NDCG
+_SIDE_BY_SIDE, _PER_ROW = 3_000_000, 20  # ratings, past which two jobs at once take much memory
 
 
 @runtime.own_mesh()
@@ -37,6 +39,7 @@ def fit(
     seed: int = 0,
     progress: bool | None = None,
     graphs: Mapping[str, Any] | None = None,
+    mesh: Mesh | None = None,
 ) -> Model:
     """The most accurate model that jaxemf can make of `data`, with nothing to choose.
 
@@ -52,25 +55,43 @@ def fit(
         quick: make only lists, from a few graphs and without times.
         progress: show a bar on stderr; by default only in a terminal or a notebook.
         graphs: by name, settings of the graphs behind explanations, as for `train`.
+        mesh: devices over which to split the ratings, for the products and for training.
     """
+    runtime.check_mesh(mesh)
     chosen, seed = choose_graphs(losses.mf, data, graphs), check_count("seed", seed, 0)
     rates = not check_switch("quick", quick) and data.feedback == "ratings"
-    with one_blas_thread(), progress_bar(progress, 0, "fit", " steps") as bar:
-        found = cases(data, quick, seed)
+    keywords, ratings = keywords_for(data, seed) if rates else {}, None
+    on_mesh = keywords and keywords | {"mesh": mesh}
+    # The devices of a mesh must meet their collectives in one order.
+    at_once = rates and mesh is None and len(data) + _PER_ROW * sum(data.shape) < _SIDE_BY_SIDE
+    with (
+        threads.one_blas_thread(),
+        progress_bar(progress, 0, "fit", " steps") as bar,
+        threads.beside(lambda: uncorrected(data, on_mesh), at_once) as average,
+    ):
+        ranker, report, holdouts = _ranker(data, quick, seed, mesh)
         bar.update()
-        ranker = train(blend, data, graphs={"cases": found}, progress=False).ranker
-        bar.update()
-        settings = {"graphs": {"cases": {"quick": quick, "seed": seed}}} if quick or seed else {}
-        report: dict[str, Any] = {"ranker": settings, "graphs": earnings(ranker.params, found)}
-        report |= {"horizon": next(iter(found.holdouts)), "validation": _validation(ranker, found)}
-        ratings = None
         if rates:
-            holdouts = [each for name, each in found.holdouts.items() if name != REPEATS]
-            ratings, about = rater(data, holdouts, seed)
-            report["rater"] = about.pop("rater")
-            report["validation"] |= about
+            corrections = Corrections.learned(holdouts, on_mesh, len(data))
             bar.update()
+            ratings, report["rater"] = corrections.applied(average(), data), keywords
+            report["validation"] |= {} if corrections.rmse is None else {"rmse": corrections.rmse}
     return Model(data, ranker, ratings, chosen, report)
+
+
+def _ranker(
+    data: Dataset, quick: bool, seed: int, mesh: Mesh | None
+) -> tuple[Trained, dict[str, Any], list[Holdout]]:
+    """The ranker, its report, and the rows that it held out."""
+    found = cases(data, quick, seed, mesh)
+    ranker = train(blend, data, graphs={"cases": found}, progress=False).ranker
+    report = {
+        "ranker": {"graphs": {"cases": {"quick": quick, "seed": seed}}} if quick or seed else {},
+        "graphs": earnings(ranker.params, found),
+        "horizon": next(iter(found.holdouts)),
+        "validation": _validation(ranker, found),
+    }
+    return ranker, report, [each for name, each in found.holdouts.items() if name != REPEATS]
 
 
 def _validation(ranker: Trained, found: Cases) -> dict[str, float]:

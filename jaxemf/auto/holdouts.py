@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import scipy.sparse as sp
 
 from jaxemf.auto.blended import REPEATS
 from jaxemf.data import split, timeline
+from jaxemf.data.contents import fields_of
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import DataError
 from jaxemf.linalg import blocks
@@ -16,6 +18,7 @@ from jaxemf.linalg.nearest import Cosine
 
 _AT_RANDOM, _NEWEST = 0.12, 0.08  # shares of the rows
 _FEWEST = 500  # ratings by people who have several; below it validation is noise
+_MOST = 1_500_000  # ratings to learn from
 _RETURNING = 100  # users with rows on both sides of a cut in time
 _COPY, _LONG = 0.8, 8  # a cosine and a length of history that two people do not reach by chance
 
@@ -36,6 +39,7 @@ class Holdout(NamedTuple):
 
 def holdouts(data: Dataset, seed: int, quick: bool = False) -> dict[str, Holdout]:
     """By horizon, and `REPEATS` if items are chosen again. The first is what `recommend` is for."""
+    data = _sample(data, seed)
     known, found = without_copies(data), dict[str, Holdout]()
     if known.user_counts[known.user_counts > 1].sum() < _FEWEST:
         return {"any": Holdout(data, None, sp.csr_array(data.shape, dtype=np.float32))}
@@ -52,6 +56,15 @@ def holdouts(data: Dataset, seed: int, quick: bool = False) -> dict[str, Holdout
         first = next(iter(found.values())) if is_ordered else _holdout(known, "next", seed)
         found[REPEATS] = first._replace(targets=_targets(first.known, first.held, repeat=True))
     return found
+
+
+def _sample(data: Dataset, seed: int) -> Dataset:
+    """The rows of as many users as it takes to learn a few dozen weights."""
+    if len(data) <= 1.5 * _MOST:
+        return data
+    stays = np.random.default_rng(seed).random(len(data.users)) < _MOST / len(data)
+    events = data.log and data.log.where(stays[data.log.users])
+    return dataclasses.replace(data, **fields_of(data.rated.where(stays[data.user_rows]), events))
 
 
 def without_copies(data: Dataset) -> Dataset:

@@ -6,21 +6,30 @@ the noise of the ratings are sampled too (Salakhutdinov and Mnih 2008), so nothi
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy.sparse as sp
 
 from jaxemf import threads
 from jaxemf.data.dataset import Dataset
 from jaxemf.linalg import blocks
-from jaxemf.linalg.route import Route
 from jaxemf.serving.scorers.scorer import Factors
 
-_ROWS = 512  # solved at a time
+_ENTRIES = 2**14  # ratings at a time, which stay in cache
 _NOISE_SAMPLE = 2**16  # ratings that suffice to estimate the noise
 # The variances of a factor and of a bias that the prior expects, with ratings of variance 1, and
 # how many rows that belief is worth.
 _FACTOR, _BIAS, _BELIEF = 0.025, 0.08, 300
 _MODE = 0.35  # its share of the average, which steadies a short chain
+
+
+class Batch(NamedTuple):
+    """Some rows, and [rows, length] of whom they met, padded with -1, and of their ratings."""
+
+    rows: np.ndarray
+    others: np.ndarray
+    ratings: np.ndarray
 
 
 def averaged(
@@ -44,7 +53,7 @@ def averaged(
     tables, skipped = [table.astype(np.float32) for table in start], sweeps // 6
     totals, random = [_MODE * table for table in tables], np.random.default_rng(seed)
     matrices, some = (
-        (ratings, sp.csr_array(ratings.T)),
+        threads.parallel(_batches, (ratings, sp.csr_array(ratings.T))),
         slice(None, None, ratings.nnz // _NOISE_SAMPLE + 1),
     )
     pairs = blocks.row_of(ratings)[some], ratings.indices[some]
@@ -77,30 +86,51 @@ def _prior(
     return (root @ root.T).astype(np.float32), profiles @ slopes.astype(np.float32)
 
 
+def _batches(ratings: sp.csr_array) -> list[Batch]:
+    """The rows in groups of about one length."""
+    lengths = blocks.lengths(ratings)
+    order = np.argsort(lengths, kind="stable")
+    steps = np.log(lengths[order] + 8) // np.log(1.25)
+    batches = []
+    for alike in np.split(order, np.flatnonzero(np.diff(steps)) + 1):
+        width = max(lengths[alike[-1]], 1)
+        for rows in (alike[span] for span in blocks.slices(len(alike), _ENTRIES // (width + 16) + 1)):
+            is_real = np.arange(width) < lengths[rows, None]
+            at = (ratings.indptr[rows, None] + np.arange(width)) * is_real
+            batches.append(Batch(rows, np.where(is_real, ratings.indices[at], -1), ratings.data[at] * is_real))
+    return batches
+
+
 def _rows(
-    ratings: sp.csr_array,
+    batches: list[Batch],
     others: np.ndarray,
     noise: np.float32,
     precision: np.ndarray,
     centers: np.ndarray,
     random: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The mean of one side's rows given all else, and a sample of them."""
-    meets = np.column_stack([others[:, :-1], np.ones(len(others), np.float32), others[:, -1]])
-    # One sparse product sums the outer products of all that each row meets.
-    upper, places = np.triu_indices(meets.shape[1]), np.zeros((meets.shape[1],) * 2, int)
-    places[upper] = places[upper[::-1]] = np.arange(len(upper[0]))
-    outer = Route(meets.take(upper[0], 1) * meets.take(upper[1], 1))
-    draws = random.standard_normal((*centers.shape, 1), np.float32)
-    found = np.empty((2, *centers.shape), np.float32)
+    """The mean of one side's rows given all else, and a sample of them.
 
-    def solve(rows: slice) -> None:
-        part = ratings[rows]
-        sums = noise * outer.rows(blocks.pattern(part))
-        gram = sums.take(places[:-1, :-1], 1) + precision
-        pull = noise * (part @ meets)[:, :-1] - sums[:, places[-1, :-1]] + centers[rows] @ precision
-        both = np.concatenate([pull[..., None], np.linalg.cholesky(gram) @ draws[rows]], axis=2)
-        found[:, rows] = np.moveaxis(np.linalg.solve(gram, both), 2, 0)
+    A sample is the mean under ratings and a prior that are each moved by their own noise.
+    """
+    (count, width), seed = centers.shape, random.integers(2**32)
+    # What a rating meets, then room for the rating and for its noise. The last row is for padding.
+    meets = np.zeros((len(others) + 1, width + 2), np.float32)
+    meets[:-1, : width - 1], meets[:-1, width - 1], meets[:-1, width] = others[:, :-1], 1, -others[:, -1]
+    precision = precision / noise
+    root, spread = np.linalg.cholesky(precision / noise).T, noise**-0.5
+    found = np.empty((2, count, width), np.float32)
 
-    threads.parallel(solve, blocks.slices(len(centers), _ROWS))
+    def solve(number: int, batch: Batch) -> None:
+        draw = np.random.default_rng([seed, number]).standard_normal
+        met = meets.take(batch.others, 0)
+        met[..., -2] += batch.ratings
+        met[..., -1] = spread * draw(batch.ratings.shape, np.float32)
+        sums = (met.swapaxes(1, 2) @ met)[:, :width]
+        sums[..., -2] += centers[batch.rows] @ precision
+        sums[..., -1] += draw((len(met), width), np.float32) @ root
+        solved = np.linalg.solve(sums[..., :width] + precision, sums[..., width:])
+        found[:, batch.rows] = np.moveaxis(solved, 2, 0)
+
+    threads.parallel(solve, range(len(batches)), batches)
     return found[0], found[0] + found[1]

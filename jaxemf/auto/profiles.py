@@ -6,6 +6,8 @@ returns a table X such that X Xᵀ is the ridge regression of any column on the 
 
 from __future__ import annotations
 
+import weakref
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -21,6 +23,7 @@ from jaxemf.linalg.svd import Spectrum, condense, spectrum, whiten
 _ENTRIES = 2**22  # of the table of descriptions, which every epoch reads
 _NARROWEST = 32
 _COUNT_WEIGHT = 0.3
+_FOUND: weakref.WeakKeyDictionary[Dataset, dict[int, Spectrum]] = weakref.WeakKeyDictionary()
 
 
 def user_profiles(data: Dataset, rank: int = 64, ridge: float = 3.0) -> Graph:
@@ -58,8 +61,12 @@ def descriptions(data: Dataset) -> sp.csr_array:
 
 
 def _who_rated_what(data: Dataset, rank: int) -> Spectrum:
+    """Both profiles need it, so the first to ask leaves it for the second."""
+    found = _FOUND.setdefault(data, {})
+    if (rank := check_count("rank", rank)) in found:
+        return found.pop(rank)
     rated = interest(data, contrast=0, user_damping=0.4, item_damping=0.4)
-    return spectrum(rated.matrix, check_count("rank", rank))
+    return found.setdefault(rank, spectrum(rated.matrix, rank))
 
 
 def _traits(vectors: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,67 +17,77 @@ from jaxemf.evaluation import baselines
 from jaxemf.graphs import GraphSet
 from jaxemf.serving.model import Model
 from jaxemf.serving.trained import Trained
-from jaxemf.threads import one_blas_thread
 from jaxemf.training.train import train
 
 _SPREAD = 0.28  # of the ratings, for which the ridges of `losses.rating` are set
 _RANKS = (32, 16, 8, 4)
 _BYTES_PER_FACTOR, _BUDGET = 200, 2**32  # free memory would give one seed two models
 _FACTORS_PER_RATING = 6  # more would only cost time
-_PROFILE = 128  # dimensions of who rated what
+_PROFILE, _TRAITS = (8, 128), 2**23  # dimensions of who rated what, and entries in all
 _SWEEPS, _WORK, _ROW_COST = (6, 48), 8e7, 80  # the work of a sweep is in ratings
 _WORTHWHILE = 0.001  # of the RMSE: a correction makes `predict` slower
 
 
-def rater(data: Dataset, holdouts: list[Holdout], seed: int) -> tuple[Trained, dict[str, Any]]:
-    """The rater of `data`, and its report: "rater", the keywords of its mode, and any "rmse"."""
+def keywords_for(data: Dataset, seed: int) -> dict[str, Any]:
+    """Those with which `train` gives the mode; none if the ratings are all alike."""
     if not np.ptp(data.ratings):
-        return baselines.biases(data).ranker, {"rater": {}}
+        return {}
     room = min(_BUDGET / _BYTES_PER_FACTOR, _FACTORS_PER_RATING * len(data)) / sum(data.shape)
     spread = float(data.ratings.std(dtype=float) / np.ptp(data.scale)) / _SPREAD
-    keywords: dict[str, Any] = {
+    profile = int(np.clip(_TRAITS // sum(data.shape), *_PROFILE))
+    return {
         "rank": next((rank for rank in _RANKS if rank <= room), _RANKS[-1]),
         "hyper": {name: rating.defaults[name] * spread for name in ("prior", "beta")},
-        "graphs": {name: {"rank": _PROFILE} for name in rating.builders},
+        "graphs": {name: {"rank": profile} for name in rating.builders},
         "seed": seed,
+        "epochs": 8,
     }
-    held, known = [h.held for h in holdouts if h.held], min((h.known for h in holdouts), key=len)
-    weights, moods, report = CORRECTION, None, {"rater": keywords | {"epochs": 8}}
-    if held and np.ptp(known.ratings):
-        trial = _averaged(known, keywords | {"epochs": 6}, _sweeps(data) // 6)
-        weights, moods, report["rmse"] = _corrections(known, trial, held)
-    return _finished(data, report["rater"], weights, moods), report
 
 
-def rater_like(trained: Trained, keywords: dict[str, Any], data: Dataset) -> Trained:
-    """The rater of `data` under the keywords and the corrections of another."""
+def uncorrected(data: Dataset, keywords: dict[str, Any], share: float = 1) -> Trained:
+    """The mode, and the average around it over this share of the usual sweeps."""
     if not (keywords and np.ptp(data.ratings)):
         return baselines.biases(data).ranker
-    moods = trained.scorer.weights if isinstance(trained.scorer, Moody) else None
-    with one_blas_thread():
-        return _finished(data, keywords, {name: trained.hyper[name] for name in CORRECTION}, moods)
-
-
-def _finished(data: Dataset, keywords: dict[str, Any], weights: Any, moods: Any) -> Trained:
-    trained = _averaged(data, keywords, _sweeps(data))
-    scorer = corrected(data, trained.scorer, weights)
-    scorer = scorer if moods is None else Moody.of(data, scorer, moods)
-    return dataclasses.replace(trained, scorer=scorer, hyper=trained.hyper | weights)
-
-
-def _sweeps(data: Dataset) -> int:
-    return int(np.clip(_WORK / (len(data) + _ROW_COST * sum(data.shape)), *_SWEEPS))
-
-
-def _averaged(data: Dataset, keywords: dict[str, Any], sweeps: int) -> Trained:
     model: Any = train(rating, data, progress=False, **keywords)
     profiles = [model.graphs.get(*named).matrix for named in rating.builders.items()]
     mode = getattr(model.ranker.scorer, "base", model.ranker.scorer)  # without any correction
-    scorer = averaged(mode, data, profiles, sweeps, keywords.get("seed", 0))
+    sweeps = np.clip(_WORK / (len(data) + _ROW_COST * sum(data.shape)), *_SWEEPS)
+    scorer = averaged(mode, data, profiles, max(int(share * sweeps), 1), keywords.get("seed", 0))
     return dataclasses.replace(model.ranker, scorer=scorer)
 
 
-def _corrections(known: Dataset, trial: Trained, held: list[Dataset]) -> tuple[Any, Any, Any]:
+class Corrections(NamedTuple):
+    """The weights of the neighbors' correction and of the moods, and the RMSE that they gave."""
+
+    weights: dict[str, float] = CORRECTION
+    moods: np.ndarray | None = None
+    rmse: float | None = None
+
+    @classmethod
+    def of(cls, trained: Trained) -> Corrections:
+        """Those of a rater."""
+        weights = {name: trained.hyper.get(name, 0.0) for name in CORRECTION}
+        return cls(weights, trained.scorer.weights if isinstance(trained.scorer, Moody) else None)
+
+    @classmethod
+    def learned(cls, holdouts: list[Holdout], keywords: dict[str, Any], ratings: int) -> Corrections:
+        """From a short trial, for data with so many `ratings` in all."""
+        held, known = [h.held for h in holdouts if h.held], min((h.known for h in holdouts), key=len)
+        if not (held and np.ptp(known.ratings)):
+            return cls()
+        # What helps in a sample may not in the whole, where the factors are better.
+        least = _WORTHWHILE * (5 if ratings > 2 * len(known) else 1)
+        trial = uncorrected(known, keywords | {"epochs": 6}, 1 / 6)
+        return cls(*_corrections(known, trial, held, least))
+
+    def applied(self, trained: Trained, data: Dataset) -> Trained:
+        """An `uncorrected` rater of `data`, corrected."""
+        scorer = corrected(data, trained.scorer, self.weights)
+        scorer = scorer if self.moods is None else Moody.of(data, scorer, self.moods)
+        return dataclasses.replace(trained, scorer=scorer, hyper=trained.hyper | self.weights)
+
+
+def _corrections(known: Dataset, trial: Trained, held: list[Dataset], least: float) -> tuple[Any, Any, Any]:
     """The weights of the neighbors' correction and of the moods, and the first `held`'s RMSE."""
     from scipy.optimize import nnls
 
@@ -92,7 +102,7 @@ def _corrections(known: Dataset, trial: Trained, held: list[Dataset]) -> tuple[A
         """The shifts' weights by least squares, if they are worth their cost. They are applied."""
         weights = nnls(shifts.astype(float), ratings - predicted)[0].round(3)
         moved = (predicted + shifts @ weights).clip(*known.scale)
-        if np.linalg.norm(ratings - moved) > (1 - _WORTHWHILE) * np.linalg.norm(
+        if np.linalg.norm(ratings - moved) > (1 - least) * np.linalg.norm(
             ratings - predicted
         ):
             return None

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxemf import runtime
 from jaxemf.auto.blended import Blended
-from jaxemf.auto.rater import rater_like
+from jaxemf.auto.rater import Corrections, uncorrected
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import SettingError
 from jaxemf.graphs import GraphSet
@@ -18,6 +18,7 @@ from jaxemf.serving.model import Model
 from jaxemf.serving.trained import Trained
 from jaxemf.solvers.optimize import SOLVERS
 from jaxemf.solvers.prepare import choose_graphs
+from jaxemf.threads import one_blas_thread
 from jaxemf.training.train import train
 
 _REMEDY = "Train again on model.data.extended(...) or model.data.without_users(...)."
@@ -33,13 +34,13 @@ def retrain(model: Model, data: Dataset) -> Model:
     graphs, ranker, rater = _graphs(model, data), model.ranker, model.rater
     if isinstance(ranker.scorer, Blended) and ranker.scorer.recipe:
         ranker = dataclasses.replace(ranker, scorer=ranker.scorer.recipe.blended(data))
-        rater = rater and rater_like(rater, model.report["rater"], data)
     elif model.report:  # from the `fit` of format 1
         ranker = _again(ranker, data, model.report["ranker"].get("graphs")).ranker
-        rater = rater and rater_like(rater, model.report["rater"], data)
     else:
-        again = _again(ranker, data, graphs.choices)
-        ranker, rater, graphs = again.ranker, again.rater, again.graphs
+        return _again(ranker, data, graphs.choices).with_templates(model.templates)
+    if rater:
+        with one_blas_thread():
+            rater = Corrections.of(rater).applied(uncorrected(data, model.report["rater"]), data)
     return Model(data, ranker, rater, graphs, model.report, model.templates)
 
 

@@ -13,6 +13,7 @@ from jaxemf.data.events import Events, pair_keys
 Horizon = Literal["any", "next", "now"]
 HORIZONS: tuple[Horizon, ...] = ("now", "next", "any")
 _MOST = 0.9
+_ENOUGH = 2**20  # ratings to look for order in
 
 
 class Visits(NamedTuple):
@@ -64,8 +65,10 @@ def has_order(data: Contents) -> bool:
     if data.timestamps is None:
         return False
     random, ranks = np.random.default_rng(0), _ranks_of_ids(data)
-    pairs = data.matrix.tocoo().coords  # in an order that the rows' own does not change
-    times = sp.csr_array((data.timestamps, (data.user_rows, data.item_rows)), data.shape).data
+    timed = sp.csr_array((data.timestamps, (data.user_rows, data.item_rows)), data.shape)
+    timed = timed[:: len(data) // _ENOUGH + 1].tocoo()  # the rows' own order does not change this
+    pairs, times = timed.coords, timed.data
+    counts = np.bincount(pairs[1])
     lots, within = random.random(len(times)), np.diff(pairs[0]) == 0
 
     def coincidences(order: np.ndarray) -> float:
@@ -78,8 +81,8 @@ def has_order(data: Contents) -> bool:
     if not later.any() or abs(np.sign(np.diff(ranks[pairs[1][order]]))[later].mean()) > _MOST:
         return False
     # By chance, each rated item's mean time explains as much of their variance as any one time.
-    spread, rated = times - times.mean(), data.item_counts[data.item_counts > 0]
-    sums = np.bincount(pairs[1], spread, len(data.items))[data.item_counts > 0]
+    spread, rated = times - times.mean(), counts[counts > 0]
+    sums = np.bincount(pairs[1], spread)[counts > 0]
     if np.mean(sums**2 / rated) > spread.var() * (1.1 + 7 / np.sqrt(len(rated))):
         return True
     by_chance = coincidences(np.lexsort((lots, pairs[0])))

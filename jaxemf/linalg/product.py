@@ -77,6 +77,13 @@ def multiply(left: jax.Array | Entries, right: jax.Array) -> jax.Array:
     return jax.lax.map(lambda span: row(*span), (left.starts[:-1], left.starts[1:]))
 
 
+def densified(tile: Entries, width: int) -> jax.Array:
+    """A tile as a dense array, made on the device, so that only its entries are uploaded."""
+    height, places = len(tile.starts) - 1, jnp.arange(len(tile.cols))
+    rows = jnp.searchsorted(tile.starts, places, side="right") - 1  # `height` for the padding
+    return jnp.zeros((height, width), tile.values.dtype).at[rows, tile.cols].set(tile.values, mode="drop")
+
+
 def pad(array: np.ndarray, length: int, dtype: Any, fill: int = 0) -> np.ndarray:
     """A vector filled up to `length`, so that one compiled shape serves every block."""
     padded = np.full(length, fill, dtype)

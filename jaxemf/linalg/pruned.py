@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 import scipy.sparse as sp
+from jax.sharding import Mesh
 
-from jaxemf import threads
+from jaxemf import runtime, threads
 from jaxemf.linalg import blocks
 from jaxemf.linalg.lookup import values_at
 from jaxemf.linalg.product import Factor
+from jaxemf.linalg.split import split_product
 from jaxemf.linalg.top import Lists, as_matrix, strongest, without_own
 
 LowRank = tuple[np.ndarray, np.ndarray]  # A and B, for the matrix A Bᵀ
@@ -18,16 +20,19 @@ _GATHERED = 2**18
 
 
 def strongest_links(
-    left: sp.csr_array, right: sp.csr_array, less: LowRank | None = None, k: int = LINKS
+    left: sp.csr_array, right: sp.csr_array, less: LowRank | None = None, mesh: Mesh | None = None
 ) -> sp.csr_array:
-    """The k largest entries by magnitude in each row of left @ right − `less`, off the diagonal.
+    """Each row's `LINKS` largest entries by magnitude of left @ right − `less`, off the diagonal.
 
     In a wide matrix they are chosen before the subtraction, so that time follows the product.
     """
-    size, factor = right.shape[1], Factor(right)
+    size, factor, k = right.shape[1], Factor(right), LINKS
+    on_devices = size <= _DENSE and (mesh is not None or not runtime.profile().sparse_tiles)
+    table = split_product(left, right, mesh) if on_devices else None
 
     def whole(rows: slice) -> Lists:
-        block = np.ascontiguousarray(blocks.densify(factor.times(left[rows])))
+        block = factor.times(left[rows]) if table is None else table[rows].copy()
+        block = np.ascontiguousarray(blocks.densify(block))
         if less:
             block -= less[0][rows] @ less[1].T
         cols = strongest(abs(without_own(block, np.arange(rows.start, rows.stop))), min(k, size))[0]

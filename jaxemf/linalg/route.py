@@ -48,13 +48,36 @@ class Route:
 
     def rows(self, left: sp.csr_array) -> np.ndarray:
         """left @ the matrix."""
-        if self.second is None and not sp.issparse(self.first):
+        if self.is_low_rank:
+            return left @ self.first @ self.second
+        if not sp.issparse(self.first):
             return self._through_table(left)
-        if self.second is None or self.is_low_rank:
-            inner = left @ self.first
-            return inner.toarray() if self.second is None else inner @ self.second
+        last = self._last_step(left)
+        if last:
+            return _gathered(*last).toarray()
         parts = (self._through_links(left[span]) for span in blocks.slices(left.shape[0], PANEL))
         return np.concatenate(list(parts))
+
+    def add(self, left: sp.csr_array, table: np.ndarray) -> None:
+        """table += left @ the matrix, in time that follows the entries if those are few."""
+        last = sp.issparse(self.first) and self._last_step(left)
+        if not last:
+            table += self.rows(left)
+        elif 4 * (found := _gathered(*last)).nnz > table.size or len(table) == 1:
+            table += found.toarray()
+        else:
+            places = blocks.row_of(found) * table.shape[1] + found.indices
+            np.add.at(table.reshape(-1), places, found.data)
+
+    def _last_step(self, left: sp.csr_array) -> tuple[sp.csr_array, sp.csr_array] | None:
+        """The two sides of the last product, if following their entries beats a dense pass."""
+        if self.second is None:
+            return left, self.first
+        dense = self.first.nnz * (left.shape[0] + 4) / _PANEL_STEPS
+        if _steps(left, self.first) > dense:
+            return None
+        inner = left @ self.first
+        return None if _steps(inner, self.second) > 3 * dense else (inner, self.second)
 
     def at(self, left: sp.csr_array, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         """These entries of left @ the matrix, which is not of low rank."""
@@ -88,18 +111,9 @@ class Route:
             and all(np.isfinite(f.data if sp.issparse(f) else f).all() for f in (first, last))
         )
 
-    def _through_links(self, left: Block) -> np.ndarray:
-        """Follow only the links that are met while those are few, and else pass over them all."""
-        count = left.shape[0]
-        for factor, backward in zip((self.first, self.second), self._backward, strict=True):
-            assert factor is not None
-            steps = np.diff(factor.indptr)[left.indices].sum() if sp.issparse(left) else np.inf
-            if steps * _PANEL_STEPS < factor.nnz * (count + 4):
-                left = left @ factor
-            else:
-                panel = left.T.toarray(order="C") if sp.issparse(left) else left.T
-                left = (backward @ panel).T
-        return blocks.densify(left)
+    def _through_links(self, left: sp.csr_array) -> np.ndarray:
+        """By a pass over all the links of each factor."""
+        return (self._backward[1] @ (self._backward[0] @ left.T.toarray(order="C"))).T
 
     def _through_table(self, left: sp.csr_array) -> np.ndarray:
         is_little = left.shape[0] <= blocks.FEW_ROWS or left.nnz * self.first.shape[1] < _LITTLE
@@ -149,6 +163,18 @@ class Route:
 
         threads.parallel(fill, blocks.slices(size, PANEL))
         return Route(table)
+
+
+def _gathered(left: sp.csr_array, right: sp.csr_array) -> sp.csr_array:
+    """left @ right, with its terms left as duplicates. Summing those is faster than a product."""
+    rows = right[left.indices]
+    rows.data *= left.data.repeat(np.diff(rows.indptr))
+    entries = rows.data, rows.indices, rows.indptr[left.indptr]
+    return sp.csr_array(entries, (left.shape[0], right.shape[1]))
+
+
+def _steps(left: sp.csr_array, right: sp.csr_array) -> int:
+    return (right.indptr[left.indices + 1] - right.indptr[left.indices]).sum()
 
 
 def _panels(rows: np.ndarray) -> list[slice]:

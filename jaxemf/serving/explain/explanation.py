@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import jinja2
 
-_BULKY = {"text", "title", "histogram", "shares"}  # fields of the parts that a brief dict omits
+# The fields of the parts that a brief dict omits.
+_BULKY = {"text", "title", "histogram", "shares", "rating", "similarity"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -171,7 +172,7 @@ class Explanation:
     def to_dict(self, full: bool = False) -> dict[str, Any]:
         """Plain values for `json.dumps`; an id that JSON lacks becomes text.
 
-        Unless `full`, it is brief: the parts have no texts, titles, histograms or `shares`, their
+        Unless `full`, it is brief: the parts have no texts, titles, ratings, cosines, histograms or `shares`, their
         numbers are rounded, and they list two items at most.
         """
         names = [field.name for field in dataclasses.fields(self) if field.name != "_card"]
@@ -197,7 +198,7 @@ def _for_json(value: Any, full: bool) -> Any:
         names = [name for name in vars(value) if full or name not in _BULKY]
         record = {name: _for_json(getattr(value, name), full) for name in names}
         short = [
-            n for n in ("score", "baseline", "share", "similarity") if n in record and not full
+            n for n in ("score", "baseline", "share") if n in record and not full
         ]
         return record | {name: float(f"{record[name]:.5g}") for name in short}
     return value if isinstance(value, str | int | float | tuple | None) else str(value)
