@@ -54,7 +54,9 @@ def held_out_gain(params: dict[str, Weights], arrays: Arrays, hyper: Hyper) -> j
         weights, start = weights_of(params[name], batch), batch.start
         moved = sum(((weights[key] - start[key]) ** 2).sum() for key in ("features", "boost"))
         moved += (params[name]["baseline"] ** 2).sum()
-        total += hyper["ridge"] * moved - gain(weights, params[name]["sharpness"], batch)
+        total += hyper["ridge"] * batch.caution * moved - gain(
+            weights, params[name]["sharpness"], batch
+        )
     return total
 
 
@@ -71,8 +73,8 @@ def earnings(params: dict[str, Weights], found: Cases) -> pd.DataFrame:
                 weights["features"][owners == graph].sum(),
                 1 - left / (whole or np.nan),
             )
-            # Descriptions stay, since nothing else can place an item that nobody has chosen.
-            is_needed = graph in ("tastes", "labels", "words") or earned > _NOTHING
+            # Those of the start stay: only descriptions can place an item that nobody has chosen.
+            is_needed = bool(batch.start["features"][owners == graph].any()) or earned > _NOTHING
             rows.append((name, graph, float(weight), earned, is_needed))
     return pd.DataFrame(rows, columns=["mix", "graph", "weight", "earned", "kept"])
 

@@ -27,6 +27,7 @@ Shares = dict[str, np.ndarray]  # a graph, as its gain on each route
 WINDOWS = {"at once": (1.0, 4), "soon": (6.0, 20)}  # the span of a decay, and the visits covered
 _TAG_GRAPHS = "tfidf_similarity", "extended_tag_similarity", "item_tag_similarity"
 _MOST_TAGGED = 2**14  # items, since those graphs take time in their number squared
+_CLUSTERS, _ROOM = 512, 2**26  # vectors, and their entries for all users and items
 _DAMPING = 0.2, 0.2  # of busy users, and of popular items
 _ONE = np.ones(1, np.float32)
 
@@ -55,6 +56,7 @@ class Candidates:
         }
         if not self.quick:
             self._builders |= {"words": self._words, "item_neighbors": self._neighbors}
+            self._builders |= {"walk": self._walk, "clusters": self._clusters}
             if self.data.tag_counts.nnz and len(self.data.items) <= _MOST_TAGGED:
                 self._builders |= {name: partial(self._of_tags, name) for name in _TAG_GRAPHS}
         if self.timed:
@@ -90,7 +92,8 @@ class Candidates:
         if (band := name.removesuffix(" band")) in bands:
             low, high = bands[band]
             return {"spectrum": ((low <= places) & (places < high)).astype(np.float32)}
-        return {name: _ONE}
+        route = self.routes([name]).get(name)
+        return {name: _ONE.repeat(route.first.shape[1] if route and route.is_low_rank else 1)}
 
     @property
     def names(self) -> list[str]:
@@ -143,7 +146,43 @@ class Candidates:
         """What the spectrum leaves of XᵀX: which items go together in detail."""
         (_, values, right), x = self._spectrum, self._interest
         less = right * (values / values[0]) ** 2, self._undo @ right
-        return Route(strongest_links(sp.csr_array(x.T), sp.csr_array(x @ self._undo), less, self.mesh))
+        return Route(
+            strongest_links(sp.csr_array(x.T), sp.csr_array(x @ self._undo), less, self.mesh)
+        )
+
+    def _walk(self) -> Route:
+        """The chance that a step from j to one of its people, and on to their items, ends at i."""
+        chosen, users, items = self._chosen
+        first, second = (
+            _diagonal(items**-0.7) @ chosen.T,
+            _diagonal(1 / users) @ chosen @ _diagonal(items**-0.1),
+        )
+        return Route(strongest_links(sp.csr_array(first), sp.csr_array(second), None, self.mesh))
+
+    def _clusters(self) -> Route | None:
+        """The slowest modes of that walk. Only a wide catalog has more than the spectrum holds."""
+        chosen, users, items = self._chosen
+        rank = (
+            _CLUSTERS
+            if is_wide(self.data) and not self.timed and _CLUSTERS * sum(chosen.shape) <= _ROOM
+            else 0
+        )
+        if not rank:
+            return None
+        right = spectrum(
+            _diagonal(users**-0.5) @ chosen @ _diagonal(items**-0.5), rank, 3, self.seed
+        ).right
+        return Route(_diagonal(items**-0.2) @ right, (_diagonal(items**0.4) @ right).T)
+
+    @cached_property
+    def _chosen(self) -> tuple[sp.csr_array, np.ndarray, np.ndarray]:
+        """1 for each rating, and the numbers of those by user and by item, from 1 up."""
+        counts = self.data.user_counts, self.data.item_counts
+        return (
+            blocks.pattern(self.data.matrix),
+            np.maximum(counts[0], 1.0),
+            np.maximum(counts[1], 1.0),
+        )
 
     def _labels(self) -> Route | None:
         labels = sp.csr_array(descriptions(self.data).T)
@@ -207,7 +246,9 @@ class Candidates:
         recent = sp.csr_array(_diagonal(recency(times, 0.15)) @ chosen)
         damp = _diagonal((recent.sum(0) + 1) ** -0.5)
         return Route(
-            strongest_links(sp.csr_array((chosen @ self._damp).T), sp.csr_array(recent @ damp), None, self.mesh)
+            strongest_links(
+                sp.csr_array((chosen @ self._damp).T), sp.csr_array(recent @ damp), None, self.mesh
+            )
         )
 
     def _itself(self) -> Route | None:
@@ -217,6 +258,11 @@ class Candidates:
             if has_repeats
             else None
         )
+
+
+def is_wide(data: Dataset) -> bool:
+    """Whether the catalog is so large that most items are rare."""
+    return len(data.items) > 2**14
 
 
 def traits(data: Dataset, now: bool) -> dict[str, np.ndarray]:

@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 
 from jaxemf import limits, threads
 from jaxemf.auto.blended import REPEATS
-from jaxemf.auto.candidates import Candidates
+from jaxemf.auto.candidates import Candidates, is_wide
 from jaxemf.auto.features import Features, Weights
 from jaxemf.auto.holdouts import Holdout, holdouts
 from jaxemf.auto.memories import Memories
@@ -26,6 +26,7 @@ from jaxemf.linalg.top import largest
 
 _CASES, _WORK = (500, 4000), 2**28  # users for a mix, and about the scores that they may cost
 _LIKELY, _RARE, _RANDOM = 152, 24, 16  # items for each
+_CAUTION = 400
 _BYTES_PER_FACTOR, _BUDGET = 32, 2**30  # free memory would give one seed two models
 
 
@@ -38,6 +39,7 @@ class Batch(NamedTuple):
         targets: [users, items], the worth of each held-out choice.
         traits: [all items, traits].
         start: the weights that hold where the cases say nothing.
+        caution: a factor on the ridge that holds the weights there.
     """
 
     features: Any
@@ -45,6 +47,7 @@ class Batch(NamedTuple):
     targets: Any
     traits: Any
     start: Weights
+    caution: Any
 
 
 class Cases(Graph):
@@ -62,6 +65,9 @@ class Cases(Graph):
         self.settings = list(self.holdouts) != ["any"], quick, rank, seed
         self.candidates = Candidates(parts[0], *self.settings, mesh)
         self.memories = Memories.of(parts[-1], self.candidates.timed).names
+        # Lists are for later choices. In a wide catalog, rows held out at random reward recalling
+        # what a few people chose together, which later choices bear out much less.
+        self.cautious = is_wide(data) and data.horizon is None and not self.candidates.timed
         self.features: dict[str, Features] = {}
         self.batches = {name: self._batch(name, each) for name, each in self.holdouts.items()}
         count = sum(len(batch.items) for batch in self.batches.values())
@@ -78,7 +84,9 @@ class Cases(Graph):
     def _batch(self, name: str, holdout: Holdout) -> Batch:
         known, candidates, size = holdout.known, self.candidates, len(holdout.known.items)
         random = np.random.default_rng(self.seed)
-        most = np.clip(_WORK // (size + len(known) // 64), _CASES[0], _CASES[1] // (1 + 3 * candidates.quick))
+        most = np.clip(
+            _WORK // (size + len(known) // 64), _CASES[0], _CASES[1] // (1 + 3 * candidates.quick)
+        )
         users = random.permutation(np.flatnonzero(blocks.lengths(holdout.targets)))[:most]
         chances = (known.item_counts + np.float32(1)) ** np.float32(0.75)
         drawn = random.choice(size, (len(users), _RANDOM), p=chances / chances.sum(dtype=float))
@@ -86,6 +94,7 @@ class Cases(Graph):
         routes = {key: route.for_many(len(users)) for key, route in candidates.routes().items()}
         scorer = dataclasses.replace(remembering(known, self.memories), routes=routes)
         features = Features.of(name, candidates, self.memories, holdout.now)
+        features = features._replace(cautious=self.cautious)
         features = self.features[name] = features.in_units(scorer, candidates, name == REPEATS)
         eager = features.mix(features.start(known, eager=True), known, candidates)
         scorer = dataclasses.replace(scorer, mixes={name: eager})
@@ -110,7 +119,8 @@ class Cases(Graph):
             np.zeros((0, 1), "f"),
         )
         found, items, targets = map(np.concatenate, zip(*parts or [nothing], strict=True))
-        return Batch(found, items, targets, features.traits(known), features.start(known))
+        caution = np.float32(_CAUTION if self.cautious else 1)
+        return Batch(found, items, targets, features.traits(known), features.start(known), caution)
 
 
 def cases(data: Dataset, quick: bool = False, seed: int = 0, mesh: Mesh | None = None) -> Cases:

@@ -27,6 +27,7 @@ class Features(NamedTuple):
         memories: the names of all the memories, in the order of a scorer's weights.
         broad: how many singular vectors are the broad tastes.
         now: whether the calendar is among the items' traits.
+        cautious: whether the held-out rows may mislead, so that the start counts for more.
     """
 
     pairs: list[tuple[str, str]]
@@ -34,6 +35,7 @@ class Features(NamedTuple):
     broad: int
     now: bool
     units: np.ndarray
+    cautious: bool = False
 
     @classmethod
     def of(cls, mix: str, candidates: Candidates, memories: list[str], now: bool) -> Features:
@@ -50,7 +52,10 @@ class Features(NamedTuple):
 
         `eager` ones lean on times as well, so that they also find the items that times speak for.
         """
-        features = [_start(*pair) + 0.5 * (eager and _is_timely(*pair)) for pair in self.pairs]
+        features = [
+            _start(*pair, self.cautious) + 0.5 * (eager and _is_timely(*pair))
+            for pair in self.pairs
+        ]
         names = [*traits(data, self.now), "all"]
         # Short histories say less than popularity does.
         size = np.log(0.1 + (7 * np.count_nonzero(data.user_counts) / len(data)) ** 3)
@@ -125,8 +130,9 @@ def _is_timely(graph: str, memory: str) -> bool:
     return memory in SPANS and graph.startswith(("tastes", "follows", "words"))
 
 
-def _start(graph: str, memory: str) -> float:
+def _start(graph: str, memory: str, cautious: bool) -> float:
     if graph == "itself":
         return float(memory in ("often", "lately"))
     weight = {"tastes": 2.0, "labels": 0.2, "words": 0.1}.get(graph, 0.0)
+    weight = 2.0 if cautious and graph in ("walk", "clusters") else weight
     return weight * {"all": 1.0, "liked": 0.5}.get(memory, 0.0)

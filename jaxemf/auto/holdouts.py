@@ -18,7 +18,7 @@ from jaxemf.linalg.nearest import Cosine
 
 _AT_RANDOM, _NEWEST = 0.12, 0.08  # shares of the rows
 _FEWEST = 500  # ratings by people who have several; below it validation is noise
-_MOST = 1_500_000  # ratings to learn from
+_MOST, _QUICKLY = 1_500_000, 150_000  # ratings to learn from
 _RETURNING = 100  # users with rows on both sides of a cut in time
 _COPY, _LONG = 0.8, 8  # a cosine and a length of history that two people do not reach by chance
 
@@ -39,7 +39,7 @@ class Holdout(NamedTuple):
 
 def holdouts(data: Dataset, seed: int, quick: bool = False) -> dict[str, Holdout]:
     """By horizon, and `REPEATS` if items are chosen again. The first is what `recommend` is for."""
-    data = _sample(data, seed)
+    data = _sample(data, _QUICKLY if quick else _MOST, seed)
     known, found = without_copies(data), dict[str, Holdout]()
     if known.user_counts[known.user_counts > 1].sum() < _FEWEST:
         return {"any": Holdout(data, None, sp.csr_array(data.shape, dtype=np.float32))}
@@ -58,11 +58,11 @@ def holdouts(data: Dataset, seed: int, quick: bool = False) -> dict[str, Holdout
     return found
 
 
-def _sample(data: Dataset, seed: int) -> Dataset:
+def _sample(data: Dataset, most: int, seed: int) -> Dataset:
     """The rows of as many users as it takes to learn a few dozen weights."""
-    if len(data) <= 1.5 * _MOST:
+    if len(data) <= 1.5 * most:
         return data
-    stays = np.random.default_rng(seed).random(len(data.users)) < _MOST / len(data)
+    stays = np.random.default_rng(seed).random(len(data.users)) < most / len(data)
     events = data.log and data.log.where(stays[data.log.users])
     return dataclasses.replace(data, **fields_of(data.rated.where(stays[data.user_rows]), events))
 

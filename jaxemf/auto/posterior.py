@@ -94,10 +94,14 @@ def _batches(ratings: sp.csr_array) -> list[Batch]:
     batches = []
     for alike in np.split(order, np.flatnonzero(np.diff(steps)) + 1):
         width = max(lengths[alike[-1]], 1)
-        for rows in (alike[span] for span in blocks.slices(len(alike), _ENTRIES // (width + 16) + 1)):
+        for rows in (
+            alike[span] for span in blocks.slices(len(alike), _ENTRIES // (width + 16) + 1)
+        ):
             is_real = np.arange(width) < lengths[rows, None]
             at = (ratings.indptr[rows, None] + np.arange(width)) * is_real
-            batches.append(Batch(rows, np.where(is_real, ratings.indices[at], -1), ratings.data[at] * is_real))
+            batches.append(
+                Batch(rows, np.where(is_real, ratings.indices[at], -1), ratings.data[at] * is_real)
+            )
     return batches
 
 
@@ -116,7 +120,11 @@ def _rows(
     (count, width), seed = centers.shape, random.integers(2**32)
     # What a rating meets, then room for the rating and for its noise. The last row is for padding.
     meets = np.zeros((len(others) + 1, width + 2), np.float32)
-    meets[:-1, : width - 1], meets[:-1, width - 1], meets[:-1, width] = others[:, :-1], 1, -others[:, -1]
+    meets[:-1, : width - 1], meets[:-1, width - 1], meets[:-1, width] = (
+        others[:, :-1],
+        1,
+        -others[:, -1],
+    )
     precision = precision / noise
     root, spread = np.linalg.cholesky(precision / noise).T, noise**-0.5
     found = np.empty((2, count, width), np.float32)

@@ -70,9 +70,14 @@ class Corrections(NamedTuple):
         return cls(weights, trained.scorer.weights if isinstance(trained.scorer, Moody) else None)
 
     @classmethod
-    def learned(cls, holdouts: list[Holdout], keywords: dict[str, Any], ratings: int) -> Corrections:
+    def learned(
+        cls, holdouts: list[Holdout], keywords: dict[str, Any], ratings: int
+    ) -> Corrections:
         """From a short trial, for data with so many `ratings` in all."""
-        held, known = [h.held for h in holdouts if h.held], min((h.known for h in holdouts), key=len)
+        held, known = (
+            [h.held for h in holdouts if h.held],
+            min((h.known for h in holdouts), key=len),
+        )
         if not (held and np.ptp(known.ratings)):
             return cls()
         # What helps in a sample may not in the whole, where the factors are better.
@@ -87,7 +92,9 @@ class Corrections(NamedTuple):
         return dataclasses.replace(trained, scorer=scorer, hyper=trained.hyper | self.weights)
 
 
-def _corrections(known: Dataset, trial: Trained, held: list[Dataset], least: float) -> tuple[Any, Any, Any]:
+def _corrections(
+    known: Dataset, trial: Trained, held: list[Dataset], least: float
+) -> tuple[Any, Any, Any]:
     """The weights of the neighbors' correction and of the moods, and the first `held`'s RMSE."""
     from scipy.optimize import nnls
 
@@ -102,9 +109,7 @@ def _corrections(known: Dataset, trial: Trained, held: list[Dataset], least: flo
         """The shifts' weights by least squares, if they are worth their cost. They are applied."""
         weights = nnls(shifts.astype(float), ratings - predicted)[0].round(3)
         moved = (predicted + shifts @ weights).clip(*known.scale)
-        if np.linalg.norm(ratings - moved) > (1 - least) * np.linalg.norm(
-            ratings - predicted
-        ):
+        if np.linalg.norm(ratings - moved) > (1 - least) * np.linalg.norm(ratings - predicted):
             return None
         predicted[:] = moved
         return weights

@@ -27,6 +27,9 @@ AS_PRINTED: Mapping[str, Any] = {
     "tag_explainability": {"center": False},
     "user_tag_similarity": {"center": False, "top_k": None},
     "item_tag_similarity": {"top_k": None},
+    "tfidf_similarity": {"top_k": None},
+    "extended_tag_similarity": {"top_k": None},
+    "tag_transition": {"max_tags": None},
 }
 """The choices that give every graph as its paper prints it."""
 

@@ -250,6 +250,12 @@ def sparse_for_training(graph: Graph) -> sp.csr_array:
     return entries
 
 
+def mean_row(graph: Graph) -> float:
+    """About how many entries that are not 0 a row has on average."""
+    runs = np.linspace(0, graph.shape[0] - 1, 8 * blocks.FEW_ROWS).astype(int).reshape(8, -1)
+    return sum(np.count_nonzero(graph.rows(some)) for some in runs) / runs.size
+
+
 def _typical_row(graph: Graph) -> float:
     """How many entries a row has that are not 0."""
     some = np.linspace(0, graph.shape[0] - 1, blocks.FEW_ROWS).astype(int)

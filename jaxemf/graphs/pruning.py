@@ -15,6 +15,10 @@ from jaxemf.linalg.shapes import Positions
 from jaxemf.linalg.top import Lists, as_matrix, collect, strongest, without_own
 from jaxemf.linalg.traced import is_traced, map_rows
 
+WHOLE = 2**14  # rows of a dense square graph, which then takes 1 GB
+_OTHERS = np.array([[1, 2], [0, 2], [0, 1]])
+_MET, _KEPT = 24, 10  # pairs that are tried for each row, and links that it keeps
+
 
 def check_top_k(top_k: int | None, n_rows: int) -> int | None:
     """The number of links to keep per row, or None for all."""
@@ -35,6 +39,29 @@ def strongest_links(graph: Graph, top_k: int) -> Lists:
     if graph.is_traced:
         return map_rows(find, rows, len(rows))
     return collect(lambda span: find(rows[span]), graph.spans(rows), len(rows), top_k)
+
+
+def shortlisted(graph: Graph, labels: sp.csr_array) -> Graph:
+    """A square graph whole; or if it is too wide for that, its strongest links among a few pairs.
+
+    The rows that have a label among their three heaviest are lined up by the other two, and each
+    meets the next few.
+    """
+    size, uses = graph.shape[0], np.bincount(labels.indices)[labels.indices]
+    if size <= WHOLE:
+        return graph
+    heaviest = strongest(blocks.refill(labels, labels.data * np.log1p(size / uses)), 3)[0]
+    rows, place = np.nonzero(heaviest >= 0)
+    label, others = heaviest[rows, place], heaviest[rows, _OTHERS[place].T]
+    order = np.lexsort((*others[::-1], place, label))
+    rows, label = rows[order], label[order]
+    steps = range(1, max(_MET * size // len(rows), 1) + 1)
+    ends = np.hstack([np.stack([rows[:-n], rows[n:]])[:, label[:-n] == label[n:]] for n in steps])
+    pairs = sp.csr_array((np.ones(ends.shape[1], np.float32), np.sort(ends, 0)), graph.shape)
+    rows = blocks.row_of(pairs)
+    for span in blocks.slices(pairs.nnz, blocks.BLOCK_ENTRIES // 2):
+        pairs.data[span] = graph.at(rows[span], pairs.indices[span])
+    return mutual(strongest(pairs + pairs.T, _KEPT), graph.axes[0])
 
 
 def mutual(lists: Lists, axis: str) -> Graph:

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
+from jaxemf.errors import check_count
 from jaxemf.graphs.building import builder
 from jaxemf.graphs.graph import Graph, Matrix
-from jaxemf.graphs.pruning import check_top_k, mutual, strongest_links
+from jaxemf.graphs.pruning import check_top_k, mutual, shortlisted, strongest_links
 from jaxemf.linalg import blocks
 from jaxemf.linalg.blocks import Block, densify, unit_rows
 from jaxemf.linalg.nearest import Cosine
 from jaxemf.linalg.product import matmul
 from jaxemf.linalg.shapes import Positions
 from jaxemf.linalg.traced import is_traced, namespace, sum_runs, take
+
+TopK = int | Literal["auto"] | None
+_PAIR_COST = 100  # of one value on its own, in those of a whole row
 
 
 @builder("tag_counts")
@@ -27,31 +31,42 @@ def tag_cooccurrence(data: Dataset) -> Graph:
 
 
 @builder("tag_counts")
-def tag_transition(data: Dataset) -> Graph:
-    """Tags × tags: P(z given t), the share of the items with tag t that also have tag z."""
-    has = Matrix(blocks.pattern(blocks.nonzero(data.tag_counts)), ("items", "tags"), is_binary=True)
+def tag_transition(data: Dataset, max_tags: int | None = 256) -> Graph:
+    """Tags × tags: P(z given t), the share of the items with tag t that also have tag z.
+
+    Args:
+        max_tags: keep only so many, those on the most items, in their order. None keeps all.
+    """
+    tagged, axis = blocks.pattern(blocks.nonzero(data.tag_counts)), "tags"
+    if max_tags is not None and check_count("max_tags", max_tags) < tagged.shape[1]:
+        commonest = np.argsort(-tagged.sum(0), kind="stable")[:max_tags]
+        tagged, axis = tagged[:, np.sort(commonest)], "common tags"
+    has = Matrix(tagged, ("items", axis), is_binary=True)
     together = (has.T @ has).sparse()
     shares = together.data / together.diagonal()[blocks.row_of(together)]
-    return Matrix(blocks.refill(together, shares), ("tags", "tags")).having(is_sparse=False)
+    return Matrix(blocks.refill(together, shares), (axis, axis)).having(is_sparse=False)
 
 
 @builder("tag_counts")
-def tfidf_similarity(data: Dataset, top_k: int | None = None) -> Graph:
+def tfidf_similarity(data: Dataset, top_k: TopK = "auto") -> Graph:
     """Items × items: the cosine of tag counts, each weighted by log(tagged items / items with it).
 
     Args:
-        top_k: a link to another item stays if it is among either end's `top_k` strongest.
+        top_k: a link to another item stays if it is among either end's `top_k` strongest. None
+            keeps all, and so does "auto" up to 16,384 items. Past that it keeps 10 from a
+            shortlist of items that share tags.
     """
-    top_k, counts = check_top_k(top_k, data.shape[1]), blocks.nonzero(data.tag_counts)
+    counts = blocks.nonzero(data.tag_counts)
     rarity = np.count_nonzero(blocks.lengths(counts)) / np.bincount(counts.indices)[counts.indices]
     vectors = blocks.refill(counts, counts.data * np.log(rarity))
-    if top_k is None:
-        return _cosines(blocks.nonzero(vectors), ("items", "tags"))
+    if top_k == "auto" or (top_k := check_top_k(top_k, data.shape[1])) is None:
+        graph = _cosines(blocks.nonzero(vectors), ("items", "tags"))
+        return shortlisted(graph, counts) if top_k else graph
     return mutual(Cosine(blocks.nonzero(vectors)).nearest(top_k), "items")
 
 
 @builder("tag_counts")
-def extended_tag_similarity(data: Dataset, top_k: int | None = None) -> Graph:
+def extended_tag_similarity(data: Dataset, top_k: TopK = "auto") -> Graph:
     """Items × items: the cosine of tag counts after each item borrows the other's tags.
 
     An item's count for a borrowed tag is the mean, over its own tags, of count × co-occurrence
@@ -63,10 +78,15 @@ def extended_tag_similarity(data: Dataset, top_k: int | None = None) -> Graph:
         S = (N Nᵀ + G Nᵀ + N Gᵀ) / sqrt(D ∘ Dᵀ)        0 for an untagged item
 
     Args:
-        top_k: a link to another item stays if it is among either end's `top_k` strongest.
+        top_k: a link to another item stays if it is among either end's `top_k` strongest. None
+            keeps all, and so does "auto" up to 16,384 items. Past that it keeps 10 from a
+            shortlist of items that share tags.
     """
+    counts = blocks.nonzero(data.tag_counts)
+    graph = _Extended(counts, tag_cooccurrence(data).sparse())
+    if top_k == "auto":
+        return shortlisted(graph, counts)
     top_k = check_top_k(top_k, data.shape[1])
-    graph = _Extended(blocks.nonzero(data.tag_counts), tag_cooccurrence(data).sparse())
     return graph if top_k is None else mutual(strongest_links(graph, top_k), "items")
 
 
@@ -108,6 +128,18 @@ class _Extended(Graph):
         g_t, mine = blocks.without(self._spread_t.block(tags), self._n.T.block(tags)), n[:, tags]
         mine = mine * is_real[None] if is_traced(mine) else mine
         return matmul(mine, g_t), matmul(blocks.apply(namespace(mine).sign, mine), g_t * g_t)
+
+    def _on_host(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        if _PAIR_COST * len(rows) > self.shape[1] * len(np.unique(rows)):
+            return super()._on_host(rows, cols)
+        dots, squares = (self._n @ self._n.T).at(rows, cols), 1.0
+        for borrower, lender in ((rows, cols), (cols, rows)):
+            lent = self._n.matrix[lender]
+            pairs = borrower[blocks.row_of(lent)], lent.indices
+            g = self._spread.at(*pairs) * (self._n.at(*pairs) == 0)
+            dots = dots + blocks.row_sums(lent, g * lent.data)
+            squares = squares * (self._squares[borrower] + blocks.row_sums(lent, g * g))
+        return dots / squares**0.5
 
     def _widths(self, rows: np.ndarray) -> np.ndarray:
         return np.full(len(rows), self.shape[1] + self._n.shape[1])

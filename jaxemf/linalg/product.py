@@ -81,7 +81,11 @@ def densified(tile: Entries, width: int) -> jax.Array:
     """A tile as a dense array, made on the device, so that only its entries are uploaded."""
     height, places = len(tile.starts) - 1, jnp.arange(len(tile.cols))
     rows = jnp.searchsorted(tile.starts, places, side="right") - 1  # `height` for the padding
-    return jnp.zeros((height, width), tile.values.dtype).at[rows, tile.cols].set(tile.values, mode="drop")
+    return (
+        jnp.zeros((height, width), tile.values.dtype)
+        .at[rows, tile.cols]
+        .set(tile.values, mode="drop")
+    )
 
 
 def pad(array: np.ndarray, length: int, dtype: Any, fill: int = 0) -> np.ndarray:

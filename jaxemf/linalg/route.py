@@ -73,11 +73,13 @@ class Route:
         """The two sides of the last product, if following their entries beats a dense pass."""
         if self.second is None:
             return left, self.first
-        dense = self.first.nnz * (left.shape[0] + 4) / _PANEL_STEPS
-        if _steps(left, self.first) > dense:
+        dense = self.first.nnz * (left.shape[0] + 4)
+        if _PANEL_STEPS * _steps(left, self.first) >= dense:
             return None
         inner = left @ self.first
-        return None if _steps(inner, self.second) > 3 * dense else (inner, self.second)
+        return (
+            None if _PANEL_STEPS * _steps(inner, self.second) > 3 * dense else (inner, self.second)
+        )
 
     def at(self, left: sp.csr_array, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         """These entries of left @ the matrix, which is not of low rank."""
@@ -174,7 +176,7 @@ def _gathered(left: sp.csr_array, right: sp.csr_array) -> sp.csr_array:
 
 
 def _steps(left: sp.csr_array, right: sp.csr_array) -> int:
-    return (right.indptr[left.indices + 1] - right.indptr[left.indices]).sum()
+    return (right.indptr[left.indices + 1] - right.indptr[left.indices]).sum(dtype=int)
 
 
 def _panels(rows: np.ndarray) -> list[slice]:

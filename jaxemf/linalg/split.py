@@ -23,11 +23,15 @@ def split_product(left: sp.csr_array, right: sp.csr_array, mesh: Mesh | None) ->
     return np.asarray(_product(*runtime.place(sides, mesh, split=True), shape=shape, mesh=mesh))
 
 
-def shares(matrix: sp.csr_array, height: int, devices: int) -> Entries:
-    """Tiles of so many rows, stacked, in a number that the devices can share equally."""
+def shares(matrix: sp.csr_array, height: int, devices: int, coarse: bool = False) -> Entries:
+    """Tiles of so many rows, stacked, in a number that the devices can share equally.
+
+    `coarse` pads to a power of four, so that many such stacks share a few programs.
+    """
     tiles = [matrix[span] for span in blocks.slices(matrix.shape[0], height)]
     tiles += [matrix[:0]] * (-len(tiles) % devices)
-    size = blocks.padded_size(max(tile.nnz for tile in tiles))
+    most = max(tile.nnz for tile in tiles)
+    size = 4 ** ((most.bit_length() + 1) // 2) if coarse else blocks.padded_size(most)
     return Entries(
         np.stack([pad(tile.indptr, height + 1, np.int32, tile.nnz) for tile in tiles]),
         np.stack([pad(tile.indices, size, np.int32) for tile in tiles]),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +13,8 @@ from jax.sharding import Mesh, PartitionSpec
 
 from jaxemf import runtime, threads
 from jaxemf.linalg import blocks
-from jaxemf.linalg.product import Tiles, multiply, pad, panel_width
+from jaxemf.linalg.product import Entries, Tiles, densified, multiply, pad, panel_width
+from jaxemf.linalg.split import shares
 from jaxemf.linalg.top import Lists, Shortlists, empty_lists, most_rows, strongest
 
 
@@ -40,6 +41,9 @@ def compare(tile: Side, panel: Side, least: jax.Array, k: int | None, mesh: Mesh
     """
 
     def search(tile: Side, panel: Side, least: jax.Array) -> Any:
+        tile = tile._replace(
+            vectors=_dense(tile.vectors, panel.vectors), marks=_dense(tile.marks, panel.marks)
+        )
         allowed = tile.ids[:, None] != panel.ids[None]
         if tile.marks is not None:
             allowed &= multiply.pure(tile.marks, panel.marks) >= least
@@ -57,6 +61,13 @@ def compare(tile: Side, panel: Side, least: jax.Array, k: int | None, mesh: Mesh
             search, mesh=mesh, in_specs=(split, whole, whole), out_specs=whole, check_vma=False
         )
     return search(tile, panel, least)
+
+
+def _dense(tile: Any, panel: Any) -> Any:
+    """A device's share of a tile, if it came as its entries."""
+    if not isinstance(tile, Entries) or tile.cols.ndim == 1:
+        return tile
+    return densified(Entries(*(part[0] for part in tile)), len(panel)).astype(panel.dtype)
 
 
 @runtime.untraced()
@@ -92,23 +103,31 @@ def nearest_in_tiles(
         ids = pad(order[runs[run]], size, np.int32)
         return Side(ids, squared_norms[ids], *matrices)
 
+    @functools.cache
+    def placed(run: int) -> Side:
+        """A tile goes to the devices once, as its entries."""
+        devices = mesh.size if mesh else 1
+        parts = [
+            shares(m[order[runs[run]]], height // devices, devices, coarse=True) for m, _ in factors
+        ]
+        return runtime.place(side(run, height, parts), mesh, split=True)
+
     def meet(panel: Side, own: int, other: int) -> None:
-        tile = side(other, height, [each[runs[other]] for each in tiles])
         if on_host:
+            tile = side(other, height, [each[runs[other]] for each in tiles])
             ahead, back = map(np.asarray, compare(tile, panel, np.float32(least), None, None))
             best[other].offer(ahead, np.asarray(panel.ids))
             if other != own:
                 best[own].offer(back.T, tile.ids)
         else:
-            tile = runtime.place(tile, mesh, split=True)
-            found = compare(tile, panel, np.float32(least), min(k, width), mesh)
+            found = compare(placed(other), panel, np.float32(least), min(k, width), mesh)
             best[other].offer(*map(np.asarray, found))
 
     for own, rows in enumerate(runs):
         panel = runtime.place(side(own, width, [each.panel(rows, width) for each in tiles]), mesh)
         # The devices of a mesh must meet their collectives in one order.
         each = threads.parallel if mesh is None else map
-        list(each(partial(meet, panel, own), range(own if on_host else 0, len(runs))))
+        list(each(functools.partial(meet, panel, own), range(own if on_host else 0, len(runs))))
     cols, values = empty_lists(len(sizes), k)
     for run, shortlists in zip(runs, best, strict=True):
         ids = order[run]

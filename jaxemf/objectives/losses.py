@@ -144,7 +144,8 @@ tag_transfer = publish(
         transform=_through_tags,
     ),
     """½ Σ_Ω (r − p_uᵀ C q_i)² + (lam1/2)‖P‖² + (lam2/2)‖Q‖², with C[t, z] = P(z given t) fixed
-    and K the number of tags. A reconstruction of the ETIMF paper's TMT baseline.""",
+    and K the number of tags, or of the 256 commonest. A reconstruction of the
+    ETIMF paper's TMT baseline.""",
 )
 
 bpr = publish(

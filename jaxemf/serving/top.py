@@ -93,7 +93,9 @@ def _search(
     n, device = min(n, width), runtime.profile()
     # Scores that are made on the host are cheaper to select there than to upload.
     on_host = mesh is None and (
-        scorer.table is None or len(users) * width <= device.host_scores or not runtime.can_compute()
+        scorer.table is None
+        or len(users) * width <= device.host_scores
+        or not runtime.can_compute()
     )
     entries = (runtime.CPU if on_host else device).score_block
     # Every block reads the whole item table, so a wide catalog gets larger blocks.

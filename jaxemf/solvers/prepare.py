@@ -7,16 +7,19 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy.sparse as sp
 
 from jaxemf.data.dataset import Dataset
 from jaxemf.errors import DataError, SettingError, check_names
 from jaxemf.graphs import BUILDERS, Graph, GraphSet
-from jaxemf.graphs.graph import sparse_for_training
+from jaxemf.graphs.graph import mean_row, sparse_for_training
+from jaxemf.linalg import blocks
 from jaxemf.objectives.arrays import Arrays
 from jaxemf.objectives.objective import Loss, Objective, as_objective
 from jaxemf.objectives.sampling import Unrated, step_key
 from jaxemf.solvers.layout import lay_out
 
+MOST_CELLS = 2**24
 _BIPARTITE = ("users", "items")
 
 
@@ -156,14 +159,18 @@ def _takes_either(objective: Objective, name: str) -> bool:
 
 
 def _cells(graph: Graph) -> Arrays:
-    """A graph's non-zero cells, divided by their maximum, as if they were ratings."""
+    """A graph's non-zero cells, divided by their maximum, as if they were ratings.
+
+    Past `MOST_CELLS`, a uniform sample of them.
+    """
     support = getattr(graph, "support", None) if graph.is_traced else graph
     if support is None:
         raise SettingError(
             f"a stage fits the non-zero entries of {graph}, and a traced setting would change "
             "which those are. Give theta as a number, and 0 if anything else is traced."
         )
-    cells = sparse_for_training(support)
+    is_small = mean_row(support) * graph.shape[0] <= MOST_CELLS
+    cells = sparse_for_training(support) if is_small else _sample(support)
     if not cells.nnz:
         raise DataError(f"{graph} has no cell above its theta to fit. Lower theta.")
     counts = np.diff(cells.indptr), np.bincount(cells.indices, minlength=cells.shape[1])
@@ -171,3 +178,18 @@ def _cells(graph: Graph) -> Arrays:
     values = graph.at(users, cells.indices) if graph.is_traced else cells.data
     values = values.astype(jax.dtypes.canonicalize_dtype(float), copy=False)
     return rated_pairs(users, cells.indices, values / abs(values).max(), counts)
+
+
+def _sample(graph: Graph) -> sp.csr_array:
+    """The graph's values at random places, the same number in each row."""
+    (height, width), each = graph.shape, max(MOST_CELLS // 2 // graph.shape[0], 1)
+
+    def part(rows: slice) -> sp.csr_array:
+        count, random = rows.stop - rows.start, np.random.default_rng(rows.start)
+        places = np.arange(count).repeat(each), random.integers(width, size=count * each)
+        drawn = sp.csr_array((np.ones(count * each, bool), places), (count, width))
+        values = graph.at(blocks.row_of(drawn) + rows.start, drawn.indices)
+        return blocks.nonzero(blocks.refill(drawn, values))
+
+    runs = blocks.slices(height, blocks.BLOCK_ENTRIES // each + 1)
+    return sp.vstack(list(map(part, runs)), format="csr")

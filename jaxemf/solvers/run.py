@@ -97,6 +97,17 @@ class Run:
             return [tables]
         return [jax.tree.map(lambda t, n=n: t[n].copy(), tables) for n in range(len(self.stages))]
 
+    def step_bytes(self) -> int:
+        """What the compiler needs for an epoch of these trainings, beside the shared data."""
+        each = self._state, self._settings, self._stacked([1.0] * len(self.stages))
+        plan = self._solver.plan(self._own)
+        found = (
+            _mapped.compiled.lower(self._solver, None, "step", plan, each)
+            .compile()
+            .memory_analysis()
+        )
+        return found.temp_size_in_bytes + 2 * found.output_size_in_bytes if found else 0
+
     def wind_down(self) -> None:
         """End soon. Stopping at a large step would return its noise, so let the step die away."""
         if self.cooling is None:

@@ -18,6 +18,7 @@ from jax.sharding import Mesh
 from jaxemf import machine, runtime, threads
 from jaxemf.evaluation.evaluate import LOWER_IS_BETTER
 from jaxemf.evaluation.uncertainty import margin
+from jaxemf.graphs.cache import Once
 from jaxemf.objectives.start import DEFAULT_RANK, rank_of
 from jaxemf.serving.model import Model
 from jaxemf.solvers import ring
@@ -147,7 +148,10 @@ class Search:
         for job, shapes in jobs.items():
             batches = []
             for shape, alike in shapes.items():
-                fitting = max(1, int(self.memory // self._bytes(alike[0])))
+                needed = self._bytes(alike[0])
+                if (self.batch or 2 - threaded) > 1 and len(alike) > devices:
+                    needed = max(needed, self._begun(alike[:1], None, Once()).step_bytes())
+                fitting = max(1, int(self.memory // needed))
                 wanted = min(self.batch or (1 if threaded else fitting), fitting)
                 size = devices * min(wanted, math.ceil(len(alike) / devices))
                 size = self._sizes.setdefault(shape, size)
@@ -159,14 +163,16 @@ class Search:
             if len(jobs) > 1:
                 job.plans.values.clear()
 
+    def _begun(self, trials: list[Trial], mesh: Mesh | None, plans: Once) -> Run:
+        job, tables = trials[0].job, [t.start(self._width(t)) for t in trials]
+        ranks = [t.rank for t in trials] if job.pads else list(map(rank_of, tables))
+        stages, seeds = [t.stages for t in trials], [t.seed for t in trials]
+        return Run(job.arrays, stages, ranks, tables, seeds, mesh, True, plans)
+
     def _train(self, share: float, trials: list[Trial], size: int) -> None:
         first, filled = trials[0], trials + trials[-1:] * (size - len(trials))
         run, first.paused = first.paused, None
-        if run is None:
-            job, tables = first.job, [t.start(self._width(t)) for t in filled]
-            ranks = [t.rank for t in filled] if job.pads else list(map(rank_of, tables))
-            stages, seeds = [t.stages for t in filled], [t.seed for t in filled]
-            run = Run(job.arrays, stages, ranks, tables, seeds, self.mesh, True, job.plans)
+        run = run or self._begun(filled, self.mesh, first.job.plans)
         if any(self._stop.is_set() for _ in run.epochs(share)):
             return
         if share < 1 and size == 1 and self._can_pause:  # else a survivor starts again

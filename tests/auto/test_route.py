@@ -1,10 +1,11 @@
 """Every way through an items × items matrix, against the matrix written out."""
 
+import jax
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from jaxemf.linalg import product, route
+from jaxemf.linalg import product, pruned, route
 from jaxemf.linalg.route import Route
 
 ITEMS, PEOPLE = 70, 130
@@ -42,3 +43,19 @@ def test_a_table_that_would_crowd_the_memory_is_not_made(monkeypatch):
     monkeypatch.setattr("jaxemf.limits.available_memory", lambda: 8 * ITEMS**2)
     matrix = Route(FIRST, SECOND)
     assert matrix.for_many(PEOPLE) is matrix
+
+
+@pytest.mark.parametrize("way", ["whole rows", "stored entries", "devices"])
+def test_the_strongest_links_are_those_of_the_whole_product(way, monkeypatch):
+    monkeypatch.setattr(pruned, "LINKS", 5)
+    monkeypatch.setattr(pruned, "_DENSE", 0 if way == "stored entries" else 99)
+    random = np.random.default_rng(0)
+    right = sp.random_array((70, 40), density=0.2, format="csr", dtype="f", rng=random)
+    less = tuple(random.normal(0, 0.3, (2, 40, 3)).astype("f"))
+    mesh = jax.sharding.Mesh(jax.devices(), "x") if way == "devices" else None
+    found = pruned.strongest_links(sp.csr_array(right.T), right, less, mesh).toarray()
+    product = (right.T @ right).toarray()
+    rest = product - less[0] @ less[1].T
+    sizes = abs(product if way == "stored entries" else rest) * (1 - np.eye(40))
+    kept = sizes >= np.sort(sizes)[:, [-5]]
+    np.testing.assert_allclose(found, rest * kept, atol=1e-5)

@@ -77,7 +77,7 @@ def use_every_feature(mesh):
     jaxemf.train(losses.ranking, data, solver="spectral", **brief)
     small = jaxemf.datasets.generate(users=20, items=15, ratings=100)
     jaxemf.check_gradients(losses.mf, jaxemf.gradients.mf, small)
-    jaxemf.fit(small).recommend_for({small.items[0]: 5})
+    jaxemf.fit(small, mesh=mesh).recommend_for({small.items[0]: 5})
     jaxemf.train(losses.ebpr, small, init=jaxemf.train(losses.bpr, small, **brief).params, **brief)
     jaxemf.train(losses.mf, small, predict=dot, **brief).recommend(explain=False)
     jaxemf.train(

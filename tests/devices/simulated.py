@@ -27,6 +27,7 @@ def meshes_in_use(mesh):
 if __name__ == "__main__":
     line, square = Mesh(jax.devices(), "x"), jax.make_mesh((2, 2), ("a", "b"))
     found = {"4": work.results(work.JOBS, line), "in use": meshes_in_use(line)}
+    found["fit"] = work.fitted(line)
     with jax.set_mesh(square):
         found["2x2"] = work.results(work.JOBS, square)
     found["3"] = work.results(work.JOBS, Mesh(jax.devices()[1:], "x"))

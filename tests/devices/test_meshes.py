@@ -116,3 +116,9 @@ def test_a_bad_mesh_is_refused(call):
             call(mesh)
     with pytest.raises(SettingError, match="holds a device twice"):
         call(Mesh(jax.devices()[:1] * 2, "x"))
+
+
+def test_fit_on_four_devices_is_as_accurate_as_on_one(simulated):
+    (ndcg, rmse, on_devices), one = simulated["fit"], work.fitted(None)
+    assert on_devices
+    assert [ndcg, rmse] == pytest.approx(one[:2], rel=0.01)

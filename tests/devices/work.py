@@ -9,6 +9,7 @@ import numpy as np
 import jaxemf
 from jaxemf import datasets, graphs, losses, machine, split, terms
 from jaxemf.linalg import product
+from jaxemf.linalg import split as split_product
 from jaxemf.solvers.newton import Newton
 from jaxemf.solvers.sgd import SGD
 from tests.serving.models import made_up
@@ -57,8 +58,21 @@ def _lists(mesh):
     return made_up(TRAIN).recommend(explain=False, mesh=mesh)["item"].tolist()
 
 
+def fitted(mesh):
+    """The NDCG and the RMSE of `fit`, and whether its products ran on the devices."""
+    with calls(split_product._product) as products:
+        scores = jaxemf.evaluate(jaxemf.fit(TRAIN, mesh=mesh), TEST, metrics=["ndcg", "rmse"])
+    return [scores["ndcg"], scores["rmse"], products.called]
+
+
+def _product_bytes(mesh):
+    with calls(split_product._product) as product:
+        split_product.split_product(TRAIN.matrix.T.tocsr(), TRAIN.matrix, mesh)
+    return sum(t.addressable_shards[0].data.nbytes for t in jax.tree.leaves(product.call_args.args))
+
+
 def _bytes(mesh):
-    """For SGD and Newton, the most that one device holds while an epoch runs."""
+    """For SGD and Newton, the most that one device holds while an epoch runs; and in a product."""
 
     def held():
         totals = dict.fromkeys(jax.local_devices(), 0)
@@ -81,7 +95,7 @@ def _bytes(mesh):
         return seen[0]
 
     with mock.patch.object(machine, "core_count", return_value=1):
-        return [measure("sgd", SGD), measure("newton", Newton)]
+        return [measure("sgd", SGD), measure("newton", Newton), _product_bytes(mesh)]
 
 
 JOBS = {name: functools.partial(_trained, name) for name in LOSSES} | {

@@ -172,8 +172,8 @@ class Explanation:
     def to_dict(self, full: bool = False) -> dict[str, Any]:
         """Plain values for `json.dumps`; an id that JSON lacks becomes text.
 
-        Unless `full`, it is brief: the parts have no texts, titles, ratings, cosines, histograms or `shares`, their
-        numbers are rounded, and they list two items at most.
+        Unless `full`, it is brief: the parts have no texts, titles, ratings, cosines, histograms
+        or `shares`, their numbers are rounded, and they list two items at most.
         """
         names = [field.name for field in dataclasses.fields(self) if field.name != "_card"]
         kept = [name for name in names if full or name != "full_text"]
@@ -197,9 +197,7 @@ def _for_json(value: Any, full: bool) -> Any:
     if dataclasses.is_dataclass(value):
         names = [name for name in vars(value) if full or name not in _BULKY]
         record = {name: _for_json(getattr(value, name), full) for name in names}
-        short = [
-            n for n in ("score", "baseline", "share") if n in record and not full
-        ]
+        short = [n for n in ("score", "baseline", "share") if n in record and not full]
         return record | {name: float(f"{record[name]:.5g}") for name in short}
     return value if isinstance(value, str | int | float | tuple | None) else str(value)
 
