@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import re
 from pathlib import Path
 
 import jaxemf
@@ -32,44 +31,39 @@ def signature(function):
     return str(inspect.Signature(parameters))
 
 
-def prose(value):
-    """A docstring as Markdown: its sections of arguments become lists."""
-    text = inspect.cleandoc(value.__doc__ or "")
-    head, *sections = re.split(r"\n\n(Args|Attributes|Raises):\n", text)
-    for title, body in zip(sections[::2], sections[1::2], strict=True):
-        entries = re.sub(r"^ {4}(\S[^:\n]*):", r"- **\1**:", body, flags=re.MULTILINE)
-        head += f"\n\n{title}:\n\n" + re.sub(r"^ {8}", "  ", entries, flags=re.MULTILINE)
-    return head
+def summary(value):
+    """The first paragraph of a docstring, on one line."""
+    return " ".join(inspect.cleandoc(value.__doc__ or "").split("\n\n")[0].split())
 
 
-def entry(name, value, level):
+def entry(name, value):
     if isinstance(value, jaxemf.Objective):
         weights = ", ".join(f"{key}={default:g}" for key, default in value.defaults.items())
-        yield f"{'#' * level} `{name}`\n\n{prose(value)}" + f"\n\nDefaults: `{weights}`." * bool(
-            weights
-        )
-    elif isinstance(value, property | functools.cached_property):
-        yield f"{'#' * level} `{name}`\n\n{prose(value)}"
-    elif inspect.isclass(value):
-        yield f"{'#' * level} `{name}`\n\n{prose(value)}"
-        bases = [base for base in value.__mro__ if base is value or base is Contents]
+        yield f"- `{name}`" + f": `{weights}`" * bool(weights)
+    elif inspect.isclass(value) or isinstance(value, property | functools.cached_property):
+        yield f"- `{name}`: {summary(value)}"
+        bases = [base for base in getattr(value, "__mro__", ()) if base in (value, Contents)]
         fields = {field for base in bases for field in inspect.get_annotations(base)}
         for member in dict.fromkeys(member for base in bases for member in vars(base)):
             if not member.startswith("_") and member not in fields:
-                yield from entry(f"{name}.{member}", getattr(value, member), level + 1)
+                yield from (f"  {line}" for line in entry(member, getattr(value, member)))
     elif inspect.isroutine(value):
-        yield f"{'#' * level} `{name}{signature(value)}`\n\n{prose(value)}"
+        yield f"- `{name}{signature(value)}`: {summary(value)}"
 
 
 def page():
-    parts = ["# API reference", "Generated from the docstrings by `python docs/make_api.py`."]
+    lines = [
+        "# API index",
+        "",
+        "`help(name)` has each one's arguments. A loss is shown with its defaults.",
+    ]
     public = {name: getattr(jaxemf, name) for name in jaxemf.__all__}
-    parts.append("## `jaxemf`")
+    lines += ["", "## `jaxemf`", ""]
     for name, value in (public | {"Explanation": Explanation, "SweepResult": SweepResult}).items():
-        parts += entry(name, value, 3)
+        lines += entry(name, value)
     for name, module in public.items():
         if inspect.ismodule(module):
-            parts.append(f"## `jaxemf.{name}`\n\n{prose(module)}")
+            lines += ["", f"## `jaxemf.{name}`", "", summary(module), ""]
             own = [
                 k
                 for k, v in vars(module).items()
@@ -77,8 +71,8 @@ def page():
             ]
             for member in getattr(module, "__all__", own if name == "errors" else ()):
                 if not member.startswith(("check_", "require_")):
-                    parts += entry(f"{name}.{member}", getattr(module, member), 3)
-    return "\n\n".join(part.rstrip() for part in parts) + "\n"
+                    lines += entry(member, getattr(module, member))
+    return "\n".join(lines).replace("\n\n\n", "\n\n") + "\n"
 
 
 if __name__ == "__main__":

@@ -18,3 +18,10 @@ def real_data():
 def _hear_ctrl_c():
     """A shell starts background jobs with SIGINT ignored, and some tests send it."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "real_data" in item.fixturenames:
+            item.add_marker("slow")

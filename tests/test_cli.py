@@ -434,6 +434,7 @@ def trained_with_cache(spawn, **variables):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the cache folder as Linux does")
+@pytest.mark.slow
 def test_compiled_code_that_is_cut_off_is_replaced(spawn, tmp_path):
     trained_with_cache(spawn)
     entries = list((tmp_path / "jaxemf" / "compiled").glob("*-cache"))
@@ -463,6 +464,7 @@ def test_a_cache_that_others_can_change_is_not_used(tmp_path, monkeypatch, capsy
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell")
 @pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full"])
+@pytest.mark.slow
 def test_a_broken_stderr_does_not_lose_the_model(folder, tmp_path, redirection):
     line = f"{sys.executable} -m jaxemf train - -o {tmp_path}/m --model mf < {folder}/ratings.csv"
     environment = os.environ | {"PYTHONPATH": str(ROOT), "JAXEMF_CACHE": str(tmp_path)}

@@ -7,9 +7,13 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pytest
 
-pytestmark = pytest.mark.pages
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    *sorted((ROOT / "docs").glob("*.md")),
+    *sorted(ROOT.glob("experiments/**/*.md")),
+]
 
 
 def code_of(page):

@@ -39,6 +39,7 @@ os._exit(0)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
 def test_after_a_fork_serving_answers_or_names_the_remedy(tmp_path):
     run = subprocess.run([sys.executable, "-c", FORK], cwd=tmp_path, capture_output=True, text=True)
     assert (run.returncode, run.stdout.split()) == (0, ["True"] * 5), run.stderr

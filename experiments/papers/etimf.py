@@ -89,7 +89,9 @@ class Tags:
             taggings = taggings.where(np.isin(taggings.tags, self.kept))
             taggings = taggings._replace(tags=np.searchsorted(self.kept, taggings.tags))
             part = dataclasses.replace(part, tags=part.tags[self.kept], taggings=taggings)
-            return attempt(losses.tag_transfer, part, **settings)
+            return attempt(
+                losses.tag_transfer, part, graphs={"tag_transition": {"max_tags": None}}, **settings
+            )
         # One loss for the three, so that they share a compiled program.
         chosen = {"extended_tag_similarity": self.similarity[name.split(",")[0]]}
         return attempt(losses.etimf, part, rank=rank, graphs=chosen, **settings)

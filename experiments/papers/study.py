@@ -40,7 +40,11 @@ def options(doc: str | None) -> argparse.ArgumentParser:
     add("--quick", action="store_true", help="a short run on generated data")
     add("--runs", type=int, help="repetitions; 10, or 2 with --quick")
     add("--fit-runs", type=int, default=3, help="how many of them include jaxemf.fit")
-    add("--out", type=Path, help="for the page; docs/papers, or results/quick with --quick")
+    add(
+        "--out",
+        type=Path,
+        help="for the page; experiments/papers/reports, or results/quick with --quick",
+    )
     add("--cache", type=Path, default=Path("results/papers"), help="for finished pieces")
     add("--fresh", action="store_true", help="ignore finished pieces, as after a change of code")
     add("--minutes", type=float, default=np.inf, help="start no piece after this long")
@@ -57,7 +61,9 @@ class Study:
         if self.runs < 2:
             parser.error(f"--runs is {self.runs}, but an interval needs at least 2.")
         self.fit_runs = min(self.args.fit_runs, self.runs)
-        self.out: Path = self.args.out or Path("results/quick" if self.quick else "docs/papers")
+        self.out: Path = self.args.out or Path(
+            "results/quick" if self.quick else "experiments/papers/reports"
+        )
         self.costs: list[Row] = []
         self._began = time.monotonic()
 

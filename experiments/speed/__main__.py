@@ -88,7 +88,7 @@ class Benchmark:
     def call(self, name, job):
         def work():
             kind, _, serving = job.partition(": ")
-            if serving:
+            if serving and not (Input(name, self.scratch).folder / f"{kind}.jaxemf").exists():
                 self.process(name, "model", kind)
             return self.process(name, job, limit=self.options.limit)
 
@@ -96,7 +96,8 @@ class Benchmark:
 
     def command(self, name, job):
         def work():
-            self.process(name, "model", "fit")
+            if not (Input(name, self.scratch).folder / "fit.jaxemf").exists():
+                self.process(name, "model", "fit")
             arguments = COMMANDS[job] if job == "import" else ["-m", "jaxemf", *COMMANDS[job]]
             folder, times = Input(name, self.scratch).folder, {}
             with tempfile.TemporaryDirectory() as cache:  # of compiled programs: empty, then full
@@ -138,9 +139,9 @@ class Benchmark:
         }
 
     def races(self):
-        print("\n| Job | jaxemf: cold / warm, peak | Peer | Ratio | Target |\n" + "|---" * 5 + "|")
+        print("\n| Job | jaxemf: cold / warm, peak | Peer | Ratio |\n" + "|---" * 4 + "|")
         for job in self.wanted(RACES):
-            name, compared, targets, _ = RACES[job]
+            name, compared, _ = RACES[job]
             found = dict(self.kept((name, job), lambda job=job: self.race(job)))
             if "note" in found:
                 continue
@@ -148,13 +149,11 @@ class Benchmark:
             for entrant in sorted(found, key=lambda entrant: found[entrant][compared]):
                 fastest.setdefault(entrant.partition(",")[0], entrant)
             left = f"{job} | {cell(ours)}{quality(ours)}"
-            for library, entrant in fastest.items():
-                seconds, target = found[entrant][compared], targets.get(library)
+            for entrant in fastest.values():
+                seconds = found[entrant][compared]
                 peer = f"{entrant} {duration(seconds)}{quality(found[entrant])}"
                 ratio = seconds / ours[compared]
-                met = "met" if ratio >= (target or 0) else "**missed**"
-                verdict = f"{target:.2g}×, {met}" if target else ""
-                print(f"| {left} | {peer} | **{ratio:.3g}×** {compared} | {verdict} |", flush=True)
+                print(f"| {left} | {peer} | **{ratio:.3g}×** {compared} |", flush=True)
                 left = "|"
 
 

@@ -1,9 +1,10 @@
 """Every public call. An entry does its setup on an `Input` and returns the call to be timed."""
 
+import jax
 import numpy as np
 
 import jaxemf
-from jaxemf import Dataset, graphs, losses, split
+from jaxemf import Dataset, baselines, gradients, graphs, losses, split
 
 OBJECTIVES = [name for name, loss in losses.BUILTIN.items() if name == loss.name]
 
@@ -32,6 +33,23 @@ def _from_frames(source):
 def _sweep(source):
     grid = {"beta": [0.02, 0.04, 0.08, 0.16], "rank": [16, 32]}
     return lambda: jaxemf.sweep(losses.mf, source.train, grid, validation=source.test)
+
+
+def _on_train(call):
+    return lambda source: lambda: call(source.train)
+
+
+def _optimize(data):
+    arrays = jaxemf.prepare(losses.mf, data)
+    return jax.block_until_ready(
+        jaxemf.optimize(losses.mf, jaxemf.initialize(losses.mf, arrays), arrays)
+    )
+
+
+def _compare(data):
+    return jaxemf.compare(
+        {"mf": losses.mf, "biases": baselines.biases}, data, seeds=2, metrics="rmse"
+    )
 
 
 def _first_save(source):
@@ -69,6 +87,7 @@ def _serving(kind):
                 "many": data.users[busy[:: -(-len(busy) // 10_000)]],
                 "history": history,
                 "item": history["item"].iloc[0],
+                "today": source.test.to_frame()[::30],
                 "pairs": (data.users[source.test.user_rows], data.items[source.test.item_rows]),
             }
             return lambda: call(model, **context)
@@ -86,18 +105,41 @@ def _serving(kind):
         "explain one pair": lambda model, user, item, **_: model.explain(user, item),
         "similar_items": lambda model, item, **_: model.similar_items(item),
         "recommend_for": lambda model, history, **_: model.recommend_for(history),
+        "one user, under rules": lambda model, user, item, **_: model.recommend(
+            user, explain=False, boost={item: 2}, deny={user: item}, at_most={"genre": 2}
+        ),
         "evaluate": lambda model, source, **_: jaxemf.evaluate(model, source.test),
+        "explainability_curve": lambda model, **_: jaxemf.explainability_curve(model, [0, 0.1]),
+        "update": lambda model, today, **_: model.update(today),
+        "forget": lambda model, user, **_: model.forget(user),
+        "save without people": lambda model, source, **_: model.save(
+            source.folder / "copy.jaxemf", people=False
+        ),
     }
+    if kind == "fit":  # the rest do what they do for factors, or what `update` does
+        del calls["explainability_curve"], calls["forget"]
     return {f"{kind}: {name}": on_model(call) for name, call in calls.items()}
 
 
 CALLS = {
     "from_files": lambda source: lambda: Dataset.from_files(source.folder / "train.csv"),
     "from_frames": _from_frames,
-    "split.per_user": lambda source: lambda: split.per_user(source.train),
+    "split.per_user": _on_train(split.per_user),
+    "split.by_time": _on_train(split.by_time),
+    "split.filter_counts": _on_train(lambda data: split.filter_counts(data, user_ratings=3)),
     **{f"graphs.{name}": _graph(name) for name in graphs.BUILDERS},
     **{f"train {name}": _objective(name) for name in OBJECTIVES},
-    "fit": lambda source: lambda: jaxemf.fit(source.train),
+    "fit": _on_train(jaxemf.fit),
+    "fit, quick": _on_train(lambda data: jaxemf.fit(data, quick=True)),
+    "baselines.biases": _on_train(baselines.biases),
+    "prepare and optimize": _on_train(_optimize),
+    "check_gradients": _on_train(
+        lambda data: jaxemf.check_gradients(losses.mf, gradients.mf, data)
+    ),
+    "cross_validate, 2 folds": _on_train(
+        lambda data: jaxemf.cross_validate(losses.mf, data, folds=2, metrics="rmse")
+    ),
+    "compare, 2 models, 2 seeds": _on_train(_compare),
     "sweep of 8 cells": _sweep,
     "mf: first save": _first_save,
     **_serving("mf"),
@@ -113,6 +155,9 @@ COMMANDS = {
     "jaxemf train": ["train", "train.csv", "-o", "copy.jaxemf"],
     "jaxemf recommend --user": ["recommend", "fit.jaxemf", "--user", "1"],
     "jaxemf recommend": ["recommend", "fit.jaxemf", "--format", "csv"],
+    "jaxemf similar": ["similar", "fit.jaxemf", "1"],
+    "jaxemf update": ["update", "fit.jaxemf", "today.csv", "-o", "copy.jaxemf"],
+    "jaxemf export": ["export", "fit.jaxemf", "-o", "copy.jaxemf"],
     "jaxemf predict": ["predict", "fit.jaxemf", "test.csv", "--format", "csv"],
     "jaxemf evaluate": ["evaluate", "fit.jaxemf", "test.csv"],
     "jaxemf sweep": ["sweep", "train.csv", "--model", "mf", "--grid", "beta=.02,.04,.08,.16"],

@@ -38,6 +38,7 @@ BUILDERS = {
     "awkward 100K": lambda _: _awkward(100_000),
     "awkward 1M": lambda _: _awkward(1_000_000),
     "ml-1m": functools.partial(sources.benchmark, "ml-1m"),
+    "gowalla": sources.gowalla,
     "tiny": lambda _: _generated(150, 120, 6000),
 }
 
@@ -58,8 +59,9 @@ class Input:
             self.folder.mkdir(parents=True, exist_ok=True)
             parts = BUILDERS[self.name](data_folder)
             for label, part in zip(("train", "test"), parts, strict=True):
-                frame = part.to_frame()[["user", "item", "rating"]]
+                frame = part.to_frame().filter(["user", "item", "rating", "count"])
                 frame.to_csv(self.folder / f"{label}.csv", index=False)
+            parts[1].to_frame()[::30].to_csv(self.folder / "today.csv", index=False)
             (self.folder / "parts").write_bytes(pickle.dumps([fresh(part) for part in parts]))
 
     @functools.cached_property

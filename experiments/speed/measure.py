@@ -14,7 +14,7 @@ from experiments.speed.races import RACES, Elapsed
 from jaxemf.errors import LimitError
 
 _WARM_SECONDS = 1  # spent on repeats; a longer call is repeated once, and a very long one never
-LONG = 10
+LONG = 4
 
 
 def timed(call):

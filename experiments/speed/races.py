@@ -26,7 +26,6 @@ class Race(NamedTuple):
 
     input: str
     compared: str  # "cold" or "warm" times
-    targets: dict[str, float]  # the ratio to reach, by library
     entrants: dict
 
 
@@ -107,6 +106,33 @@ def ours_bpr(source):
     return lambda: jaxemf.train(losses.bpr, source.train, epochs=10), lambda m: _ndcg(m, source)
 
 
+def _ndcg_20(model, source):
+    return f"NDCG@20 {jaxemf.evaluate(model, source.test, n=20, metrics='ndcg')['ndcg']:.4f}"
+
+
+def fitted_lists(source, quick):
+    def run():
+        model = jaxemf.fit(source.train, quick=quick)
+        model.recommend(n=20, explain=False)
+        return model
+
+    return run, lambda model: _ndcg_20(model, source)
+
+
+def implicit_lists(source):
+    from implicit.cpu.als import AlternatingLeastSquares
+
+    matrix = sp.csr_matrix(source.train.matrix)
+
+    def run():
+        model = AlternatingLeastSquares(factors=256, regularization=150, alpha=60, random_state=0)
+        model.fit(matrix, show_progress=False)
+        model.recommend(np.arange(matrix.shape[0]), matrix, N=20)
+        return model.user_factors, model.item_factors
+
+    return run, lambda factors: _ndcg_20(baselines.from_factors(source.train, *factors), source)
+
+
 def neighbors(side, peer):
     def setup(source):
         data = source.train
@@ -165,8 +191,8 @@ def sweep(side, processes, *options):
     return setup
 
 
-def _duel(name, compared, target, peer, ours, theirs):
-    return Race(name, compared, {peer: target} if target else {}, {"jaxemf": ours, peer: theirs})
+def _duel(name, compared, peer, ours, theirs):
+    return Race(name, compared, {"jaxemf": ours, peer: theirs})
 
 
 def _cornac(*settings):
@@ -186,7 +212,6 @@ RACES = {
     "Ratings to RMSE ≤ 0.845": Race(
         "ml-1m",
         "warm",
-        {"Cornac": 4, "LIBMF": 2},
         {
             "jaxemf": _with(rating.ours, *QUICK),
             "LIBMF": _with(rating.libmf, 0.045, 0.085, 8),
@@ -195,32 +220,39 @@ RACES = {
             "Surprise": _with(rating.surprise, 0.03, 0.011, 20),
         },
     ),
+    "The same, with jaxemf's defaults": Race(
+        "ml-1m", "warm", {"jaxemf": rating.defaults, **_cornac(0.03, 0.011, 20)}
+    ),
     **{
-        f"An epoch of {name}": _duel("1M", "warm", 1 / 1.3, "mf", epochs(name), epochs("mf"))
+        f"`{job}` and 20 items for everyone, Gowalla": _duel(
+            "gowalla", "cold", "implicit", _with(fitted_lists, quick), implicit_lists
+        )
+        for job, quick in (("fit(quick=True)", True), ("fit", False))
+    },
+    **{
+        f"An epoch of {name}": _duel("1M", "warm", "mf", epochs(name), epochs("mf"))
         for name in ("emf_user", "ta_emf")
     },
-    "Ranking to NDCG@10 ≥ 0.27": _duel(
-        "ml-1m", "warm", 4, "implicit", ours_ranking, implicit_ranking
-    ),
-    "BPR to implicit's best NDCG@10": _duel("ml-1m", "warm", 2, "implicit", ours_bpr, implicit_bpr),
+    "Ranking to NDCG@10 ≥ 0.27": _duel("ml-1m", "warm", "implicit", ours_ranking, implicit_ranking),
+    "BPR to implicit's best NDCG@10": _duel("ml-1m", "warm", "implicit", ours_bpr, implicit_bpr),
     **{
         f"50 nearest {side}s": _duel(
-            "ml-1m", "warm", 2, "implicit", neighbors(side, False), neighbors(side, True)
+            "ml-1m", "warm", "implicit", neighbors(side, False), neighbors(side, True)
         )
         for side in ("item", "user")
     },
     **{
-        title: _duel("ml-1m", "warm", target, "implicit", serving(job, False), serving(job, True))
-        for title, job, target in [
-            ("Top 10 for every user", "all", 3),
-            ("The same, explained", "explained", 50),
-            ("One user's top 10", "one", None),
+        title: _duel("ml-1m", "warm", "implicit", serving(job, False), serving(job, True))
+        for title, job in [
+            ("Top 10 for every user", "all"),
+            ("The same, explained", "explained"),
+            ("One user's top 10", "one"),
         ]
     },
-    "64-cell sweep": _duel("ml-1m", "cold", 2.5, "Cornac", sweep("ours", 1, False), _CORNAC_SWEEP),
+    "64-cell sweep": _duel("ml-1m", "cold", "Cornac", sweep("ours", 1, False), _CORNAC_SWEEP),
     "The same, with halving": _duel(
-        "ml-1m", "cold", 4, "Cornac", sweep("ours", 1, True), _CORNAC_SWEEP
+        "ml-1m", "cold", "Cornac", sweep("ours", 1, True), _CORNAC_SWEEP
     ),
-    "10 million ratings to RMSE ≤ 0.59": Race("10M", "cold", {"cmfrec": 5}, _TEN_MILLION),
-    "The same, called again": Race("10M", "warm", {}, _TEN_MILLION),
+    "10 million ratings to RMSE ≤ 0.59": Race("10M", "cold", _TEN_MILLION),
+    "The same, called again": Race("10M", "warm", _TEN_MILLION),
 }

@@ -5,6 +5,7 @@ reaches the target. Each peer gets its own input format built beforehand, while 
 includes laying out the ratings.
 """
 
+import ctypes
 import os
 
 import numpy as np
@@ -36,6 +37,13 @@ def ours(source, ridge, step, epochs):
     )
 
 
+def defaults(source):
+    return (
+        lambda: jaxemf.train(losses.mf, source.train, rank=RANK, biases=True),
+        lambda model: _rmse(source, model.predict_rows(*_pairs(source.test))),
+    )
+
+
 def cornac(source, ridge, step, epochs, threads):
     data = grids.cornac_data(source.train)
     return (
@@ -45,23 +53,27 @@ def cornac(source, ridge, step, epochs, threads):
 
 
 def libmf(source, ridge, step, epochs):
+    """Its own `mf_train`, on its own array of nodes: the Python wrapper would convert those."""
     from libmf import mf
 
     data, (users, items) = source.train, _pairs(source.test)
-    rows = np.column_stack([*_pairs(data), data.ratings]).astype(np.float32)
+    nodes = np.rec.fromarrays([*_pairs(data), data.ratings], formats="i4,i4,f4")
+    problem = np.array([(*data.shape, len(data), nodes.ctypes.data)], "i4,i4,i8,u8")
     options = {"k": RANK, "nr_threads": CORES, "nr_bins": 4 * CORES, "nr_iters": epochs}
     options |= {"lambda_p1": 0, "lambda_q1": 0, "lambda_p2": ridge, "lambda_q2": ridge}
-
-    def fit():
-        model = mf.MF(eta=step, quiet=True, copy_data=False, **options)
-        model.fit(rows)
-        return model
+    settings, train = mf.MF(eta=step, quiet=True, **options)._options, mf.mf.mf_train
+    train.argtypes, train.restype = (ctypes.c_void_p, mf.MFParam), ctypes.POINTER(mf.MFModel)
 
     def judge(model):  # an item with no rating has NaN for factors
-        dots = np.einsum("nk,nk->n", model.p_factors()[users], model.q_factors()[items])
+        p, q = (
+            np.ctypeslib.as_array(table, (rows, RANK))
+            for table, rows in zip((model.P, model.Q), data.shape, strict=True)
+        )
+        dots = np.einsum("nk,nk->n", p[users], q[items])
         return _rmse(source, np.nan_to_num(dots, nan=data.ratings.mean()))
 
-    return fit, judge
+    # The default argument keeps the nodes alive.
+    return lambda _=nodes: train(problem.ctypes.data, settings).contents, judge
 
 
 def cmfrec(source, ridge, epochs):

@@ -117,7 +117,7 @@ def _rows(
 
     A sample is the mean under ratings and a prior that are each moved by their own noise.
     """
-    (count, width), seed = centers.shape, random.integers(2**32)
+    (count, width), seed = centers.shape, int(random.integers(2**32))
     # What a rating meets, then room for the rating and for its noise. The last row is for padding.
     meets = np.zeros((len(others) + 1, width + 2), np.float32)
     meets[:-1, : width - 1], meets[:-1, width - 1], meets[:-1, width] = (

@@ -51,5 +51,8 @@ def _product(left: Entries, right: Entries, *, shape: tuple[int, int], mesh: Mes
 
     if mesh is None:
         return local(left, right)
-    specs = {"in_specs": PartitionSpec(mesh.axis_names), "out_specs": PartitionSpec()}
+    specs: dict[str, Any] = {
+        "in_specs": PartitionSpec(mesh.axis_names),
+        "out_specs": PartitionSpec(),
+    }
     return jax.shard_map(local, mesh=mesh, check_vma=False, **specs)(left, right)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -52,10 +53,14 @@ class Candidates:
         if self.places is not None:
             columns = self.places[columns]
             rows, columns = rows[columns >= 0], columns[columns >= 0]
-        table[rows, columns] = table[:, ~self.allowed] = mark
+        table[rows, columns] = table[:, self._barred] = mark
         if self.supported is not None:
             np.putmask(table, ~self.supported(users), mark)
         return table
+
+    @functools.cached_property
+    def _barred(self) -> np.ndarray:
+        return np.flatnonzero(~self.allowed)
 
     def values(self, users: np.ndarray) -> np.ndarray | None:
         """The graph's values for these users."""

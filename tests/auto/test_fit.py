@@ -57,7 +57,9 @@ def test_the_sampler_draws_each_row_from_its_gaussian():
     others = random.normal(size=(TRAIN.shape[1], 3)).astype("f")
     precision, center = np.diag([2, 3, 4]).astype("f"), np.float32([0.1, -0.2, 0.3])
     centers = np.tile(center, (4000, 1))
-    means, draws = posterior._rows(ratings, others, np.float32(0.5), precision, centers, random)
+    means, draws = posterior._rows(
+        posterior._batches(ratings), others, np.float32(0.5), precision, centers, random
+    )
     met, values = others[ratings[[0]].indices], ratings[[0]].data
     design = np.column_stack([met[:, :2], np.ones(len(met))])
     covariance = np.linalg.inv(precision + 0.5 * design.T @ design)

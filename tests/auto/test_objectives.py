@@ -126,6 +126,7 @@ def test_the_correction_spreads_a_users_errors_over_similar_items(tmp_path):
 @pytest.mark.parametrize(
     ("name", "weaker"), [("ranking", {"threshold": 0.5}), ("rating", {"prior": 1})]
 )
+@pytest.mark.slow
 def test_the_papers_terms_add_and_each_changes_the_scores(name, weaker):
     loss = (
         losses.named(name).replace(**weaker)

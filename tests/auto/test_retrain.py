@@ -122,7 +122,7 @@ def test_a_file_without_people_holds_no_id_and_no_row_and_serves_sessions(kind, 
     assert len(lists.merge(whole, on=["user", "item"])) > 0.8 * len(whole)
     same = lists.merge(whole, on=["user", "item"]).filter(like="explanation")
     ours, theirs = (same[column].str.startswith("Similar to") for column in same)
-    assert ours.sum() == pytest.approx(theirs.sum(), rel=0.1) != 0
+    assert (ours & theirs).sum() > 0.9 * theirs.sum() > 0
     assert len(public.similar_items(3)) == len(public.recommend_for({})) == 10
     public.save(path)
     pd.testing.assert_frame_equal(jaxemf.load(path).recommend_for(sessions), lists)

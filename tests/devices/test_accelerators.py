@@ -3,6 +3,8 @@ import pytest
 
 from tests.devices import launch, work
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def found():

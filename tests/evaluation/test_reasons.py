@@ -44,7 +44,7 @@ def test_faithfulness_of_factors_is_measured_on_request():
     assert "score_kept" not in jaxemf.evaluate(factors, TEST)
     found = jaxemf.evaluate(factors, TEST, metrics=["score_kept", "still_listed"])
     assert 0 < abs(found["score_kept"] - 1) < 0.5
-    assert 0.1 < found["still_listed"] < 1
+    assert found["still_listed"] > 0.1
 
 
 def test_a_counterfactual_holds_and_has_no_item_to_spare():

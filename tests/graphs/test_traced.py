@@ -63,6 +63,7 @@ def test_at_and_rows_equal_the_reference_under_jit(case):
 
 
 @pytest.mark.parametrize(("name", "values", "keywords"), SWEEPS + SMOOTH)
+@pytest.mark.slow
 def test_a_vmap_equals_the_separate_calls(name, values, keywords):
     def read(value):
         graph = graphs.BUILDERS[name](DATA, **keywords(value))
@@ -77,6 +78,7 @@ def test_a_vmap_equals_the_separate_calls(name, values, keywords):
 
 
 @pytest.mark.parametrize(("name", "_", "keywords"), SMOOTH)
+@pytest.mark.slow
 def test_a_gradient_matches_finite_differences(name, _, keywords):
     def total(value):
         return jnp.sin(every_pair(graphs.BUILDERS[name](DATA, **keywords(value)))).sum()
@@ -98,6 +100,7 @@ def test_a_gradient_matches_finite_differences(name, _, keywords):
     ],
     ids=["ta_emf", "pref_tag", "rel_tag", "asemf"],
 )
+@pytest.mark.slow
 def test_a_gradient_reaches_a_setting_through_training(loss, chosen):
     train, held = jaxemf.split.random(DATA, 0.2, seed=0)
     hyper = {} if loss is losses.asemf else {"gamma": 0.3}

@@ -119,7 +119,7 @@ def teapots(ago):
     now, rows = time.time(), []
     for user in range(1, 7):
         rows += [(user, "teapot", now - 2 * DAY), (user, "cups", now - DAY)]
-        rows += [(user + 10, "pen", now - 2 * DAY), (user + 10, "ink", now - DAY)]
+        rows += [(user + 10, "pen", now - 2 * DAY), (user + 10, "quill", now - DAY)]
     rows += [(user, f"old {user % 9}", now - (user % 9 + 99) * DAY) for user in range(100, 160)]
     rows += [(0, "teapot", now - ago * DAY)] + [(0, "tea", now - n * DAY) for n in (1, 30, 60)]
     frame = pd.DataFrame(rows, columns=["user", "item", "timestamp"]).assign(quantity=4)
@@ -131,12 +131,16 @@ def teapots(ago):
 @pytest.mark.parametrize(("ago", "when"), [(0, "today"), (3, "3 days ago"), (9, "last week")])
 def test_time_and_repeats_speak(ago, when):
     explainer, rows = teapots(ago)
-    cups, tea, ink = explainer.explain([0, 0, 0], rows(["cups", "tea", "ink"]))
+    cups, tea, ink = explainer.explain([0, 0, 0], rows(["cups", "tea", "quill"]))
     assert cups.sequel.text == f"6 people bought this soon after teapot, which you bought {when}."
     assert (cups.sequel.item, cups.sequel.people) == ("teapot", 6)
     assert tea.text.startswith("You bought this 3 times, most recently yesterday.")
     assert not ink.supported
-    assert explainer.supported([0])[0, rows(["cups", "tea", "ink"])].tolist() == [True, True, False]
+    assert explainer.supported([0])[0, rows(["cups", "tea", "quill"])].tolist() == [
+        True,
+        True,
+        False,
+    ]
 
 
 def test_an_old_time_is_a_date_and_a_position_is_none():

@@ -55,6 +55,7 @@ def held_out_error(loss, arrays, solver, epochs):
 @pytest.mark.parametrize(
     ("name", "solver"), [("ta_emf", "sgd"), ("tagicofi", "sgd"), ("mf", "newton")]
 )
+@pytest.mark.slow
 def test_hyperparameter_gradients_match_finite_differences(name, solver):
     loss = losses.named(name)
     with jax.enable_x64():

@@ -19,6 +19,8 @@ from jaxemf import Params, losses, terms
 from jaxemf.errors import DataError, SettingError
 from tests.training.common import compilations, dataset, parts, rmse
 
+pytestmark = pytest.mark.slow
+
 TRAIN, TEST = parts()
 USERS, ITEMS = TRAIN.shape
 RATED = (TRAIN.matrix.toarray() > 0).astype(float)

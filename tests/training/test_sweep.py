@@ -27,6 +27,7 @@ def sweep(grid, loss=losses.mf, **options):
         ("amf", None, None, {"features.beta": [0.1, 1], "rank": [5]}),
     ],
 )
+@pytest.mark.slow
 def test_each_cell_equals_its_own_training_run(name, solver, batch, grid):
     loss = losses.named(name)
     result = sweep(grid, loss, solver=solver, batch=batch)
@@ -97,7 +98,10 @@ def test_batches_keep_to_the_memory_budget(monkeypatch):
     monkeypatch.setattr(search, "Run", lambda *a: sizes.append(len(a[1])) or run(*a))
     each = 4 * 10 * sum(parts()[0].shape) * (32 + 16)
     sweep(GRID, batch=8, memory=3.5 * each)
-    assert sizes == [3, 3, 3]
+    assert sizes == [1, 3, 3, 3]  # the first is only measured
+    monkeypatch.setattr(run, "step_bytes", lambda _: 1.5 * each)
+    sweep(GRID, batch=8, memory=3.5 * each)
+    assert sizes[5:] == [2, 2, 2, 2]
 
 
 def test_an_interrupted_sweep_keeps_its_cells_and_resumes(tmp_path, monkeypatch, capsys):

@@ -52,6 +52,7 @@ def test_a_plain_function_trains_and_serves_new_people(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["emf_user", "tagicofi"])
+@pytest.mark.slow
 def test_the_result_does_not_depend_on_the_number_of_cores(name, monkeypatch):
     monkeypatch.setattr(layout, "block_count", lambda *_: 4)
     found = []
@@ -286,6 +287,7 @@ def test_defaults_converge_on_real_data(name, path, real_data):
 
 
 @pytest.mark.parametrize("loss", [losses.etimf, losses.tag_transfer], ids=lambda loss: loss.name)
+@pytest.mark.slow
 def test_newton_on_threads_reaches_what_one_program_does(loss, monkeypatch):
     whole = jaxemf.train(loss, parts()[0], epochs=2, biases=True)
     monkeypatch.setattr(Newton, "threads_for", lambda *_: 3)
