@@ -26,7 +26,8 @@ READING = (
     "A verdict gives the mean paired difference (model − rival) with its 95% interval and the "
     "one-tailed t-test's p, against the best of the rivals that decide it. Intervals allow for "
     "what the runs share: the test users, and the overlap of redrawn splits (see "
-    "[Significance](../../../docs/evaluation.md#significance)). **Held** means p < 0.05 against every rival; "
+    "[Significance](../../../docs/evaluation.md#significance)). "
+    "**Held** means p < 0.05 against every rival; "
     "**reversed**, that the interval lies on the wrong side of 0; **tie**, a difference under "
     "0.0001 whose interval stays within 0.001; **not shown**, none of these. A claim about several "
     'settings is tested on their mean, and holds only "on average" unless the model leads in each. '

@@ -57,7 +57,8 @@ we depart from it:
 - **Solver.** All the models of Tables 1 and 2 use jaxemf's `sgd` with its default steps and epochs,
   on the true gradient of each loss. The printed updates of PrefTag and RelTag are not gradients.
 - **Graphs.** "Printed" is `graphs.AS_PRINTED`; the other tag models use
-  [our defaults](../../../docs/graphs.md). Neighborhoods have 50 members, and links need 3 common tags. The
+  [our defaults](../../../docs/graphs.md). Neighborhoods have 50 members, and links need 3
+  common tags. The
   paper's RMSE test asks for 5, so RelTag is also run that way, with the same weights.
 - **NDCG.** Eq. 16 as printed never reads a true rating. Table 2 ranks each user's own test items,
   with the rating as gain; the row for random scores shows how little that asks.
