@@ -14,6 +14,10 @@ class DataError(JaxemfError, ValueError):
     """A table is unreadable or ambiguous, or lacks something that the job needs."""
 
 
+class NoRowsError(DataError):
+    """A file has a header and no rows, which for a day's changes is no fault."""
+
+
 class SettingError(JaxemfError, ValueError):
     """An argument or hyperparameter is unknown or out of range."""
 
@@ -22,6 +26,10 @@ class UnknownIdError(JaxemfError, KeyError):
     """A user or item is not in the model."""
 
     __str__ = Exception.__str__  # KeyError would print the message in quotes
+
+    def or_else(self, remedy: str) -> "UnknownIdError":
+        """This error with a further remedy, unless the id's type is at fault."""
+        return UnknownIdError(f"{self} {remedy}") if "Pass one of" in str(self) else self
 
 
 class DivergenceError(JaxemfError, FloatingPointError):

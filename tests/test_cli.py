@@ -120,9 +120,21 @@ def test_rules_are_read_from_files(run, folder, stock):
     assert {row["user"] for row in rows} == {2, 3, 777}
 
 
+@pytest.mark.parametrize("content", ["", "user,item\n"])
+def test_an_empty_list_changes_nothing_unless_it_is_the_stock(run, folder, content):
+    (folder / "none.csv").write_text(content)
+    plain = run("recommend mf --user 2").out
+    assert run("recommend mf --user 2 --deny-file none.csv --boost-file none.csv").out == plain
+    assert "is empty" in run("recommend mf --allow-file none.csv", 1).err
+    assert "60 users" in run("forget mf --user-file none.csv -o same").err
+    run("update mf none.csv -o same", status=0 if content else 1)  # a failed export has no header
+
+
 def test_a_list_of_the_wrong_kind_is_refused(run, folder):
     (folder / "titles.txt").write_text("item\nHeat\n")
     assert "Pass ids of the type" in run("recommend model --deny-file titles.txt", 1).err
+    (folder / "users.txt").write_text("user\n2\n")
+    assert "no item column" in run("recommend model --deny-file users.txt", 1).err
     assert "should be a list of items" in run("recommend model --allow-file test.csv", 1).err
     assert "unknown kind of feature 'genra'" in run("recommend model --at-most genra=1", 1).err
 

@@ -67,7 +67,9 @@ def _again(trained: Trained, data: Dataset, graphs: Any) -> Model:
             f"the model with jaxemf.load(path, loss=...). Else: {_REMEDY}"
         )
     objective = as_objective(trained.loss)
-    has_start = isinstance(trained.params, Params) and not trained.params.extras
+    has_start = isinstance(trained.params, Params) and (
+        settings["builtin"] or not trained.params.extras
+    )
     if settings["solver"] not in SOLVERS or not (has_start or callable(objective.init)):
         raise SettingError(f"a model keeps no optimizer and no init= of your own. {_REMEDY}")
     stages = {key: value for key, value in settings.items() if key.endswith(".epochs")}

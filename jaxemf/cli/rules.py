@@ -51,7 +51,12 @@ def keywords(data: Any, given: Given) -> dict[str, Any]:
     for name in ("allow", "deny"):
         if file := given[f"{name}_file"]:
             table = _table(file, "item", given)
-            if name == "deny" and "user" in table and "boost" in given:
+            if table is None:
+                if name == "allow":
+                    raise DataError(
+                        f"{file} is empty, so nothing could be listed. Export it again."
+                    )
+            elif name == "deny" and "user" in table and "boost" in given:
                 personal = pd.DataFrame({role: _column(table, role) for role in ("user", "item")})
             elif "user" in table or (
                 name == "deny" and len(table.names) > 1 and not table.has_header
@@ -80,9 +85,8 @@ def keywords(data: Any, given: Given) -> dict[str, Any]:
 def _boosts(given: Given) -> dict[Any, Any]:
     from jaxemf.data.reading import columns, values
 
-    if not given["boost_file"]:
+    if not (table := given["boost_file"] and _table(given["boost_file"], "item", given)):
         return {}
-    table = _table(given["boost_file"], "item", given)
     at = columns.position(table.names, "boost")
     if at is None and len(table.unused) != 1:
         raise DataError(f"{table.source} needs a column of factors. Name it 'boost'.")
@@ -101,6 +105,8 @@ def _table(file: Path, role: str, given: Given) -> Any:
 def _column(table: Any, role: str) -> list[Any]:
     from jaxemf.data.ids import without_points
 
+    if table is None:
+        return []
     codes, ids = table.ids(role)
     if (codes < 0).any():
         table.refuse(codes < 0, role, ". Fill it in or remove the row.")

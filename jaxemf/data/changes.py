@@ -15,7 +15,7 @@ from jaxemf.data.contents import Contents, Data, Taggings, fields_of
 from jaxemf.data.events import Events
 from jaxemf.data.ids import TEXT, extend, locate, parse_ids, rows_of
 from jaxemf.data.reading.options import Options
-from jaxemf.data.reading.reader import open_table, read_table
+from jaxemf.data.reading.reader import open_changes, read_table
 from jaxemf.errors import DataError
 
 _READERS = {"tags": side.with_tags, "features": side.with_features, "items": side.with_titles}
@@ -54,7 +54,7 @@ def with_events(data: Data, more: Contents, events: Events, policy: str | None) 
 def with_side(data: Data, tables: Mapping[str, Any], options: Options) -> Data:
     """`data` with further side tables, by their kinds. All their items join."""
     for kind, source in tables.items():
-        if source is not None and len(table := open_table(source, kind, options)):
+        if table := open_changes(source, kind, options):
             table = read_table(table, kind, options)
             for role in table.positions.keys() & {"user", "item"}:
                 data = _admit(data, role, table.ids(role)[1])

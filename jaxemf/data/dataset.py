@@ -19,7 +19,7 @@ from jaxemf.data.ids import locate, rows_of
 from jaxemf.data.ratings import Log, read_log
 from jaxemf.data.reading.columns import chosen_for
 from jaxemf.data.reading.options import Columns, Meaning, Options, PerTable
-from jaxemf.data.reading.reader import open_table, read_pairs, read_table
+from jaxemf.data.reading.reader import open_changes, open_table, read_pairs, read_table
 from jaxemf.data.reading.table import Table
 from jaxemf.errors import DataError, SettingError, UnknownIdError, check_names
 
@@ -182,7 +182,7 @@ class Dataset(Contents):
         if isinstance(ratings, Dataset):
             data = changes.with_events(data, ratings, ratings.events, duplicates)
             data = changes.with_side_of(data, ratings)
-        elif ratings is not None and len(table := open_table(ratings, "ratings", options)):
+        elif table := open_changes(ratings, "ratings", options):
             policy = duplicates or ("latest" if self.feedback == "ratings" else None)
             log, said = self._further_log(table, options, policy, not_rated, event_weights)
             more = self._of_log(log, said)
@@ -198,8 +198,7 @@ class Dataset(Contents):
         try:
             rows = rows_of(self.users, users, "user", "new" if unknown == "skip" else "raise")
         except UnknownIdError as error:
-            hint = " Or pass over those: unknown='skip'." * ("Pass one of" in str(error))
-            raise UnknownIdError(f"{error}{hint}") from None
+            raise error.or_else("Or pass over those: unknown='skip'.") from None
         return changes.without_users(self, rows[rows >= 0])
 
     def further(self, ratings: Any) -> Dataset:

@@ -22,15 +22,15 @@ _MANY = (list, range, set, frozenset, np.ndarray, pd.Index, pd.Series)
 
 
 def rows_of(
-    index: pd.Index, ids: Any, what: str, unknown: Literal["raise", "mark", "new"] = "raise"
+    index: pd.Index, ids: Any, what: str, unknown: Literal["raise", "mark", "any", "new"] = "raise"
 ) -> np.ndarray:
     """The rows of `ids` in a vocabulary, as a one-dimensional int32 array.
 
     Args:
         ids: one id or many. A tuple is one id only if the vocabulary holds it.
         what: "user" or "item", for the message.
-        unknown: "raise" an `UnknownIdError`, or "mark" an unknown id with -1, or mark it only if
-            it could be "new", by its type.
+        unknown: "raise" an `UnknownIdError`, or "mark" an unknown id with -1, or mark "any" but one
+            that is known in another type, or only one that by its type could be "new".
     """
     if not isinstance(ids, _MANY):
         if hasattr(ids, "__array__") and not np.isscalar(ids):
@@ -46,10 +46,15 @@ def rows_of(
         rows = np.array([_row(index, one) for one in ids], np.int32)
     if unknown == "raise" and -1 in rows:
         raise _unknown(index, ids[int(rows.argmin())], what, int((rows < 0).sum()))
-    if unknown == "new" and -1 in rows:
+    if unknown in ("new", "any") and -1 in rows:
         kind = {"i": numbers.Integral}.get(index.dtype.kind, str if index.dtype == TEXT else object)
-        strangers = as_index(ids[at] for at in np.flatnonzero(rows < 0))
-        odd = [one for one in strangers if len(index) and not isinstance(one, kind)]
+        strangers = (ids if isinstance(ids, pd.Index) else as_index(ids))[rows < 0].unique()
+        strangers = as_index(strangers)
+        odd = [
+            one
+            for one in strangers
+            if unknown == "new" and len(index) and not isinstance(one, kind)
+        ]
         if odd := odd or list(strangers[locate(index, strangers) >= 0]):
             raise _unknown(index, odd[0], what, 0)
     return rows
@@ -178,7 +183,7 @@ def _unknown(index: pd.Index, one: Any, what: str, count: int) -> UnknownIdError
         )
     if not count:
         return UnknownIdError(
-            f"{what} {one!r} is a {type(one).__name__}, unlike {index[:1].tolist()[0]!r} and "
+            f"{what} {one!r} is of type {type(one).__name__}, unlike {index[:1].tolist()[0]!r} and "
             "the other ids. Pass ids of the type that you trained with."
         )
     if index.empty:

@@ -126,12 +126,12 @@ class Model:
         are when the ratings are given; by default at the end of the training data.
         """
         check_names("choice for unknown ids", [unknown], ("raise", "fallback"))
-        policy: Any = "mark" if unknown == "fallback" else "raise"
+        policy: Any = "any" if unknown == "fallback" else "raise"
         try:
             user_rows = rows_of(self.data.users, users, "user", policy)
             item_rows = rows_of(self.data.items, items, "item", policy)
         except UnknownIdError as error:
-            raise UnknownIdError(f"{error} Or answer from means: unknown='fallback'.") from None
+            raise error.or_else("Or answer from means: unknown='fallback'.") from None
         one_user, one_item = _is_one(self.data.users, users), _is_one(self.data.items, items)
         if len(user_rows) != len(item_rows) and 1 not in (len(user_rows), len(item_rows)):
             raise SettingError(
@@ -198,8 +198,7 @@ class Model:
         try:
             rows = rows_of(known, ids, "user", "new" if unknown == "fallback" else "raise")
         except UnknownIdError as error:
-            hint = " Or list popular items: unknown='fallback'." * ("Pass one of" in str(error))
-            raise UnknownIdError(f"{error}{hint}") from None
+            raise error.or_else("Or list popular items: unknown='fallback'.") from None
         ids = as_index(ids) if -1 in rows else known.take(rows)
         return self._lists(self.people, ids, rows, n, explain, options)
 

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 
 from jaxemf import threads
 from jaxemf.data.events import Events
+from jaxemf.errors import SettingError
 from jaxemf.graphs import Graph, GraphSet
 from jaxemf.linalg import blocks
 from jaxemf.serving import top
@@ -86,6 +87,10 @@ class People:
 
     def graph(self, chosen: Any) -> Graph:
         """A people × items graph, from its name or from one of the training users."""
+        if self.graphs.data.kept_census and chosen not in ("item_neighbors", "semantic"):
+            raise SettingError(
+                "this model was saved without people, so pass graph='item_neighbors' or 'semantic'."
+            )
         graph = self.graphs.explaining(chosen)
         return graph.for_users(self.histories, self.own) if self.users else graph
 

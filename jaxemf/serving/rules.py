@@ -64,7 +64,7 @@ class Rules:
         check_names("option", options, OPTIONS)
         rest = dict(options)
         allow, deny, boost, at_most = (rest.pop(name, None) for name in OPTIONS[:4])
-        is_personal = isinstance(deny, Mapping) or hasattr(deny, "columns")
+        is_personal = isinstance(deny, Mapping) or len(getattr(deny, "columns", ())) > 1
         is_personal &= people is not None
         allowed = np.full(len(data.items), allow is None)
         for ids, value in ((allow, True), (None if is_personal else deny, False)):

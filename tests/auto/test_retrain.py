@@ -133,6 +133,11 @@ def test_a_file_without_people_holds_no_id_and_no_row_and_serves_sessions(kind, 
         public.recommend(LEAVER)
 
 
+def test_an_objective_with_stages_and_extras_trains_again():
+    model = jaxemf.train(losses.amf, films(), rank=4, epochs=2, hyper={"features.epochs": 3})
+    assert model.forget(LEAVER).history["stage"].tolist() == model.history["stage"].tolist()
+
+
 def test_what_cannot_be_done_again_is_refused():
     data, _ = split.random(films())
     own_graph = {"user_neighbors": np.ones(data.shape)}

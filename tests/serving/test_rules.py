@@ -63,6 +63,11 @@ def test_each_user_has_a_deny_list_of_their_own():
     assert not {*both.query("user == 2")["item"]} & {*by_user[2]}
 
 
+def test_a_known_id_of_another_type_gets_no_fallback_rating():
+    with pytest.raises(UnknownIdError, match=r"but 2 \(an integer\) is"):
+        MODEL.predict("2", 3, unknown="fallback")
+
+
 def test_new_ids_do_not_break_a_request():
     lists = MODEL.recommend([777, 2], allow=[3, 4, 9999], deny=[4, 8888], unknown="fallback")
     assert lists[["user", "item"]].values.tolist() == [[777, 3], [2, 3]]

@@ -18,7 +18,7 @@ from jaxemf.data.ids import TEXT
 from jaxemf.data.reading import header
 from jaxemf.data.reading.options import Columns
 from jaxemf.data.reading.table import Table
-from jaxemf.errors import DataError, LimitError
+from jaxemf.errors import DataError, LimitError, NoRowsError
 
 _LONG = "\x1f"  # stands for a longer separator, such as "::", since parsers take one character
 _QUOTED = r'"[^"]*(?:""[^"]*)*"'
@@ -37,7 +37,9 @@ def parse(text: str, name: str, chosen: Columns, separator: str | None = None) -
     start, names = header.find(rows, chosen, name)
     body = [row for line, row in rows.items() if line >= start]
     if not body:
-        raise DataError(f"{name} has no rows. Give a table with at least one.")
+        raise (NoRowsError if names else DataError)(
+            f"{name} has no rows. Give a table with at least one."
+        )
     width = len(names)
     if not names or not any(any(row[width:]) for row in body):  # rows may end in a separator
         usual = statistics.mode(map(len, body))

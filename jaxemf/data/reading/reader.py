@@ -13,7 +13,7 @@ from jaxemf.data.reading import columns, layouts, values
 from jaxemf.data.reading.files import from_arrow, from_sparse, read_file
 from jaxemf.data.reading.options import Columns, Options, spelled
 from jaxemf.data.reading.table import Table
-from jaxemf.errors import DataError
+from jaxemf.errors import DataError, NoRowsError
 
 
 def read_table(source: Any, kind: str, options: Options) -> Table:
@@ -66,6 +66,15 @@ def open_table(source: Any, kind: str, options: Options) -> Table:
         ) from None
 
 
+def open_changes(source: Any, kind: str, options: Options) -> Table | None:
+    """`open_table`, for a table that may be missing or have no rows."""
+    try:
+        table = None if source is None else open_table(source, kind, options)
+    except NoRowsError:
+        return None
+    return table if table is not None and len(table) else None
+
+
 def with_roles(table: Table, kind: str, chosen: Columns) -> Table:
     """The table with a column for each role that it has. It must have those that `kind` needs."""
     if table.positions:
@@ -108,19 +117,20 @@ def _refuse_matrix(array: np.ndarray, name: str, kind: str) -> None:
         )
 
 
-def read_list(path: Any, role: str, options: Options) -> Table:
+def read_list(path: Any, role: str, options: Options) -> Table | None:
     """A file of the ids of users or of items: alone on their lines, or in a column named so.
 
-    The table has any "user", "item" and "value" that its header names.
+    The table has any "user" and "item" that its header names. None if it is empty.
     """
-    table = open_table(path, "ratings", options)
+    if not os.path.getsize(path) or (table := open_changes(path, "ratings", options)) is None:
+        return None
     chosen = columns.chosen_for("ratings", options.columns)
     if table.has_header:
         named = columns.by_name(table.names, "ratings", chosen, table.source)
         positions = {name: named[name] for name in named.keys() & {"user", "item"}}
     else:
         positions = {name: at for name, at in chosen.items() if isinstance(at, int)}
-    if role not in positions and (len(table.names) == 1 or not table.has_header):
+    if role not in positions and not (table.has_header and (positions or len(table.names) > 1)):
         positions[role] = 0
     if role not in positions:
         raise DataError(
