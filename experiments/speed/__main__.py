@@ -162,7 +162,7 @@ def main():
     parser.add_argument("folder", type=Path, help="see experiments/sources.py")
     parser.add_argument("--tables", nargs="+", default=["races", "calls", "commands"])
     parser.add_argument(
-        "--inputs", nargs="+", choices=BUILDERS, default=["100K", "1M", "10M", "sparse 1M"]
+        "--inputs", nargs="+", choices=BUILDERS, default=["100K", "10M", "sparse 1M"]
     )
     parser.add_argument("--only", default="", help="a regular expression for the rows to run")
     parser.add_argument("--limit", type=int, default=60, help="seconds for one call's process")

@@ -6,7 +6,7 @@ import numpy as np
 import jaxemf
 from jaxemf import Dataset, baselines, gradients, graphs, losses, split
 
-OBJECTIVES = [name for name, loss in losses.BUILTIN.items() if name == loss.name]
+OBJECTIVES = [name for name, loss in losses.BUILTIN.items() if name == loss.name != "blend"]
 
 
 def _graph(name):
@@ -106,7 +106,7 @@ def _serving(kind):
         "similar_items": lambda model, item, **_: model.similar_items(item),
         "recommend_for": lambda model, history, **_: model.recommend_for(history),
         "one user, under rules": lambda model, user, item, **_: model.recommend(
-            user, explain=False, boost={item: 2}, deny={user: item}, at_most={"genre": 2}
+            user, explain=False, boost={item: 2}, deny={user: item}, at_most={"tag": 2}
         ),
         "evaluate": lambda model, source, **_: jaxemf.evaluate(model, source.test),
         "explainability_curve": lambda model, **_: jaxemf.explainability_curve(model, [0, 0.1]),
@@ -125,7 +125,7 @@ CALLS = {
     "from_files": lambda source: lambda: Dataset.from_files(source.folder / "train.csv"),
     "from_frames": _from_frames,
     "split.per_user": _on_train(split.per_user),
-    "split.by_time": _on_train(split.by_time),
+    "split.random": _on_train(split.random),
     "split.filter_counts": _on_train(lambda data: split.filter_counts(data, user_ratings=3)),
     **{f"graphs.{name}": _graph(name) for name in graphs.BUILDERS},
     **{f"train {name}": _objective(name) for name in OBJECTIVES},

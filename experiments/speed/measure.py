@@ -23,10 +23,13 @@ def timed(call):
     return float(result) if isinstance(result, Elapsed) else time.perf_counter() - start, result
 
 
-def measure(call, judge=None, repeat=True):
-    """The first call's seconds, the median of later ones, the peak memory and the quality."""
+def measure(call, judge=None, repeat=None):
+    """The first call's seconds, the median of later ones, the peak memory and the quality.
+
+    Unless `repeat` says, a long call is not repeated.
+    """
     cold, result = timed(call)
-    repeat = repeat and (cold < LONG or isinstance(result, Elapsed))
+    repeat = cold < LONG if repeat is None else repeat
     # On Linux. getrusage would report the parent process's peak, if that was higher.
     peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
     peak = max(peak, 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
