@@ -35,7 +35,7 @@ def reasons(name, model, test):
     low = (
         test.take(test.ratings <= 2) if data.feedback == "ratings" and data.scale[1] == 5 else None
     )
-    disliked = low and model.people.explainer.summarize(low.user_rows, low.item_rows).supported
+    disliked = low and model.people.explainer.speaks(low.user_rows, low.item_rows)
     return {
         "Data": name,
         "Supported": f"{scores['supported']:.1%}",

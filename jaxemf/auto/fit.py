@@ -72,7 +72,7 @@ def fit(
         ranker, report, holdouts = _ranker(data, quick, seed, mesh)
         bar.update()
         if rates:
-            corrections = Corrections.learned(holdouts, on_mesh, len(data))
+            corrections = Corrections.learned(holdouts, on_mesh, data)
             bar.update()
             ratings, report["rater"] = corrections.applied(average(), data), keywords
             report["validation"] |= {} if corrections.rmse is None else {"rmse": corrections.rmse}

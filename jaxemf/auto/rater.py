@@ -25,6 +25,7 @@ _BYTES_PER_FACTOR, _BUDGET = 200, 2**32  # free memory would give one seed two m
 _FACTORS_PER_RATING = 6  # more would only cost time
 _PROFILE, _TRAITS = (8, 128), 2**23  # dimensions of who rated what, and entries in all
 _SWEEPS, _WORK, _ROW_COST = (6, 48), 8e7, 80  # the work of a sweep is in ratings
+_RARE = 50  # ratings of an item
 _WORTHWHILE = 0.001  # of the RMSE: a correction makes `predict` slower
 
 
@@ -71,19 +72,19 @@ class Corrections(NamedTuple):
 
     @classmethod
     def learned(
-        cls, holdouts: list[Holdout], keywords: dict[str, Any], ratings: int
+        cls, holdouts: list[Holdout], keywords: dict[str, Any], data: Dataset
     ) -> Corrections:
-        """From a short trial, for data with so many `ratings` in all."""
+        """From a short trial on holdouts of `data`."""
         held, known = (
             [h.held for h in holdouts if h.held],
             min((h.known for h in holdouts), key=len),
         )
         if not (held and np.ptp(known.ratings)):
             return cls()
-        # What helps in a sample may not in the whole, where the factors are better.
-        least = _WORTHWHILE * (5 if ratings > 2 * len(known) else 1)
+        # Neighbors help in any sample, but in the whole only if its items are rare there too.
+        by_neighbors = len(data) < 2 * len(known) or bool(np.median(data.item_counts) < _RARE)
         trial = uncorrected(known, keywords | {"epochs": 6}, 1 / 6)
-        return cls(*_corrections(known, trial, held, least))
+        return cls(*_corrections(known, trial, held, by_neighbors))
 
     def applied(self, trained: Trained, data: Dataset) -> Trained:
         """An `uncorrected` rater of `data`, corrected."""
@@ -93,7 +94,7 @@ class Corrections(NamedTuple):
 
 
 def _corrections(
-    known: Dataset, trial: Trained, held: list[Dataset], least: float
+    known: Dataset, trial: Trained, held: list[Dataset], by_neighbors: bool
 ) -> tuple[Any, Any, Any]:
     """The weights of the neighbors' correction and of the moods, and the first `held`'s RMSE."""
     from scipy.optimize import nnls
@@ -109,13 +110,16 @@ def _corrections(
         """The shifts' weights by least squares, if they are worth their cost. They are applied."""
         weights = nnls(shifts.astype(float), ratings - predicted)[0].round(3)
         moved = (predicted + shifts @ weights).clip(*known.scale)
-        if np.linalg.norm(ratings - moved) > (1 - least) * np.linalg.norm(ratings - predicted):
+        if np.linalg.norm(ratings - moved) > (1 - _WORTHWHILE) * np.linalg.norm(
+            ratings - predicted
+        ):
             return None
         predicted[:] = moved
         return weights
 
     alone = (corrected(known, base, CORRECTION | {name: 1}) for name in CORRECTION)
-    found = weigh(np.column_stack([scorer.at(users, items) - bare for scorer in alone]))
+    shifts = (scorer.at(users, items) - bare for scorer in alone)
+    found = weigh(np.column_stack(list(shifts))) if by_neighbors else None
     weights = CORRECTION if found is None else dict(zip(CORRECTION, found.tolist(), strict=True))
     moods = None
     if known.timestamps is not None:

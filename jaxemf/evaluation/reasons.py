@@ -42,7 +42,7 @@ def measure(
     (owners, items), found = _pairs(users, lists), Measured()
     for name, (rows, columns) in zip(SUPPORT, ((owners, items), _pairs(users, drawn)), strict=True):
         if len(rows):
-            found[name] = rows, people.explainer.summarize(rows, columns).supported.astype(float)
+            found[name] = rows, people.explainer.speaks(rows, columns).astype(float)
     if faithfulness:
         some = np.sort(random.permutation(len(owners))[:_PAIRS])
         found |= _faithfulness(model, owners[some], items[some], n, rules)

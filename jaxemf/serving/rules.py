@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import math
 import numbers
@@ -79,20 +78,23 @@ class Rules:
         """[lists, n]: the places in longer lists of the first items that fit the caps; -1 pads."""
         assert self.caps is not None
         places, caps = np.full((len(items), n), -1), self.caps
-        labels = {
-            item: list(zip(caps.indices[a:b].tolist(), caps.data[a:b].tolist(), strict=True))
-            for item in np.unique(items[items >= 0]).tolist()
-            for a, b in [caps.indptr[item : item + 2]]
-        }
-        for row, listed in zip(places, items.tolist(), strict=True):
-            held, kept = collections.Counter[int](), list[int]()
-            for place, item in enumerate(listed):
-                if item < 0 or len(kept) == n:
+        starts, labels, most = caps.indptr, caps.indices, caps.data
+        for row, listed in zip(places, items, strict=True):
+            held, is_full, left = np.zeros(caps.shape[1], int), set[int](), n
+            for place, (item, start, end) in enumerate(
+                zip(
+                    listed.tolist(),
+                    starts[listed].tolist(),
+                    starts[listed + 1].tolist(),
+                    strict=True,
+                )
+            ):
+                if item < 0 or not left:
                     break
-                if all(held[label] < most for label, most in labels[item]):
-                    held.update(label for label, _ in labels[item])
-                    kept.append(place)
-            row[: len(kept)] = kept
+                if is_full.isdisjoint((own := labels[start:end]).tolist()):
+                    held[own] += 1
+                    is_full.update(own[held[own] >= most[start:end]].tolist())
+                    row[n - left], left = place, left - 1
         return places
 
 

@@ -126,6 +126,11 @@ class Explainer:
             map(build, range(len(users)), *(np.asarray(r).tolist() for r in (users, items)))
         )
 
+    def speaks(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """For each pair, whether it is supported."""
+        found = (one.find(self.own, users, items, None) for one in self.styles.values())
+        return np.any([one.strengths for one in found], axis=0)
+
     def supported(self, user_rows: Any) -> np.ndarray:
         """[users, items]: where `Explanation.supported` would be true."""
         users = np.asarray(user_rows, np.int32)
