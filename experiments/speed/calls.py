@@ -88,7 +88,7 @@ def _serving(kind):
                 "history": history,
                 "item": history["item"].iloc[0],
                 "today": source.test.to_frame()[::30],
-                "pairs": (data.users[source.test.user_rows], data.items[source.test.item_rows]),
+                "pairs": [source.test.to_frame()[role] for role in ("user", "item")],
             }
             return lambda: call(model, **context)
 
@@ -97,7 +97,7 @@ def _serving(kind):
     calls = {
         "save": lambda model, source, **_: model.save(source.folder / "copy.jaxemf"),
         "load": lambda model, source, **_: jaxemf.load(saved(source, kind)),
-        "predict the test rows": lambda model, pairs, **_: model.predict(*pairs),
+        "predict the test rows": lambda model, pairs, **_: model.predict(*pairs, "fallback"),
         "top 10, one user": lambda model, user, **_: model.recommend(user, explain=False),
         "the same, explained": lambda model, user, **_: model.recommend(user),
         "top 10, up to 10,000 users": lambda model, many, **_: model.recommend(many, explain=False),
