@@ -153,7 +153,9 @@ def _caps(data: Dataset, at_most: Any) -> sp.csr_array | None:
     for name, most in at_most.items():
         kind = str(name).lower()
         check_names(
-            "kind of feature", [kind], {*data.feature_kinds, *["tag"] * bool(len(data.tags))}
+            "kind of feature",
+            [kind],
+            {*data.feature_kinds.unique(), *["tag"] * bool(len(data.tags))},
         )
         columns = np.flatnonzero(data.feature_kinds == kind)
         labels = data.item_features[:, columns] if len(columns) else data.tag_counts
