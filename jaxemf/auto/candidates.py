@@ -72,6 +72,10 @@ class Candidates:
         other._routes = {name: self._routes[name] for name in self._routes.keys() & {"words"}}
         return other
 
+    def leave_out(self, name: str) -> None:
+        """Offer this route no more."""
+        self._builders.pop(name, None)
+
     def routes(self, names: Iterable[str] | None = None) -> dict[str, Route]:
         """These routes, or all, less those that the data leave empty."""
         names = list(self._builders if names is None else names)

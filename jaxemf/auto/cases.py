@@ -68,6 +68,8 @@ class Cases(Graph):
         # Lists are for later choices. In a wide catalog, rows held out at random reward recalling
         # what a few people chose together, which later choices bear out much less.
         self.cautious = is_wide(data) and data.horizon is None and not self.candidates.timed
+        if 2 * len(parts[-1]) < len(data) and not self.cautious:
+            self.candidates.leave_out("walk")  # it would only learn to cancel the sample's noise
         self.features: dict[str, Features] = {}
         self.batches = {name: self._batch(name, each) for name, each in self.holdouts.items()}
         count = sum(len(batch.items) for batch in self.batches.values())
