@@ -10,6 +10,8 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+from collections.abc import Iterator
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ import scipy.sparse as sp
 
 from jaxemf.auto.interest import Weighting
 from jaxemf.auto.memories import Memories
+from jaxemf.auto.popular import Popular
 from jaxemf.data.events import Events
 from jaxemf.graphs import GraphSet
 from jaxemf.linalg import blocks
@@ -24,12 +27,13 @@ from jaxemf.linalg.lookup import by_row
 from jaxemf.linalg.pruned import shared_links, strongest_links
 from jaxemf.linalg.route import Route
 from jaxemf.linalg.svd import spectrum
-from jaxemf.serving.scorers.scorer import Factors, FoldIn, Scorer
+from jaxemf.serving.scorers.scorer import Factors, FoldIn, Head, Scorer
 
 REPEATS = "repeats"  # the mix for lists that may hold what was chosen before
 # The routes that owe nothing to who chose what. The first two place items that nobody chose.
 CONTENT = "labels", "words", "itself", "tfidf_similarity", "extended_tag_similarity"
 _RANK = 128
+_HEADS = 2**11, 2**14  # numbers of items that are tried first in a catalog many times as large
 
 
 class Mix(NamedTuple):
@@ -85,29 +89,59 @@ class Blended(Scorer):
         )
 
     def rows(self, users: np.ndarray) -> np.ndarray:
-        entries, weights = self.remembered(users)
-        scores = None
-        for name in sorted(self.mix.gains, key=lambda name: not self.routes[name].is_low_rank):
-            route, gains = self.routes[name], self.mix.gains[name]
-            if route.is_low_rank:
-                inner = (blocks.refill(entries, memory) @ route.first for memory in weights)
-                found = np.sum(list(map(np.multiply, inner, gains)), 0) @ route.second
-                scores = found if scores is None else scores + found
-            else:
-                scores = np.zeros(entries.shape, np.float32) if scores is None else scores
-                route.add(blocks.refill(entries, gains[:, 0] @ weights), scores)
-        scores = np.zeros(entries.shape, np.float32) if scores is None else scores
+        scores = self._one(users[0]) if len(users) == 1 else self._several(users)
         scores *= self.mix.boost
         scores += self.mix.baseline
         return scores if self.offsets is None else scores + self.offsets.rows(users)
 
+    def _one(self, user: int) -> np.ndarray:
+        span, scores = slice(*self.histories.indptr[user : user + 2]), np.zeros_like(self.mix.boost)
+        for name, gains in self.mix.gains.items():
+            weights = self.weights[:, span].T @ gains
+            scores += self.routes[name].row(self.histories.indices[span], weights)
+        return scores[None]
+
+    def _several(self, users: np.ndarray) -> np.ndarray:
+        (entries, weights), scores = self.remembered(users), None
+        routes = [(self.routes[name], gains) for name, gains in self.mix.gains.items()]
+        for route, gains in routes:
+            if route.is_low_rank:
+                inner = (blocks.refill(entries, memory) @ route.first for memory in weights)
+                found = np.sum(list(map(np.multiply, inner, gains)), 0) @ route.second
+                scores = found if scores is None else np.add(scores, found, out=scores)
+        scores = np.zeros((len(users), len(self.mix.boost)), "f") if scores is None else scores
+        for route, gains in routes:
+            if not route.is_low_rank:
+                route.add(blocks.refill(entries, gains[:, 0] @ weights), scores)
+        return scores
+
     def remembered(self, users: np.ndarray) -> tuple[sp.csr_array, np.ndarray]:
         """These users' entries, and [memories, entries] of their weights."""
-        entries = self.histories[users]
-        offsets = np.repeat(
-            self.histories.indptr[users] - entries.indptr[:-1], blocks.lengths(entries)
-        )
-        return entries, self.weights.take(np.arange(entries.nnz) + offsets, 1)
+        at, _ = blocks.positions(self.histories, users)
+        return self.histories[users], self.weights.take(at, 1)
+
+    def heads(self) -> Iterator[Head]:
+        name, mix = next(iter(self.mixes.items()))
+        for count in _HEADS if mix.gains and not self.offsets else ():
+            if len(self.known_items) < 16 * count:
+                return
+            if (name, count) not in self._popular:
+                self._popular[name, count] = Popular(self.routes, *mix, count)
+            popular = self._popular[name, count]
+            few = Mix(mix.gains, popular.boost, popular.baseline)
+            alone = dataclasses.replace(self, routes=popular.routes, mixes={name: few})
+            bound = partial(popular.bound, self.histories, self.weights)
+            yield Head(alone, popular.items, popular.places, bound)
+
+    @cached_property
+    def _popular(self) -> dict[tuple[str, int], Popular]:
+        return {}
+
+    def _with(self, **changes: Any) -> Blended:
+        """A copy for other people or another mix, which shares what was found of the items."""
+        other = dataclasses.replace(self, **changes)
+        vars(other)["_popular"] = self._popular
+        return other
 
     def contributions(
         self, users: np.ndarray, items: np.ndarray
@@ -139,7 +173,7 @@ class Blended(Scorer):
         wanted = REPEATS if repeat and REPEATS in self.mixes else horizon
         if wanted not in self.mixes or self.mixes[wanted] is self.mix:
             return self
-        return dataclasses.replace(self, mixes={wanted: self.mixes[wanted]} | self.mixes)
+        return self._with(mixes={wanted: self.mixes[wanted]} | self.mixes)
 
     def for_events(
         self, events: Events, histories: sp.csr_array, graphs: GraphSet, fold_in: FoldIn
@@ -150,8 +184,7 @@ class Blended(Scorer):
             graph = graphs.get("interest").for_users(histories)
             weights = graph.at(blocks.row_of(histories), histories.indices)[None]
         known = blocks.lengths(histories) > 0
-        changes = {"histories": histories, "weights": weights, "known_users": known}
-        scorer = dataclasses.replace(self, offsets=None, **changes)  # type: ignore[arg-type]
+        scorer = self._with(histories=histories, weights=weights, known_users=known, offsets=None)
         return scorer if events.timestamps is not None else scorer.for_horizon("any", False)
 
     def for_histories(self, histories: sp.csr_array, graphs: GraphSet, fold_in: FoldIn) -> Scorer:

@@ -62,6 +62,13 @@ def row_of(matrix: sp.csr_array) -> np.ndarray:
     return np.repeat(np.arange(matrix.shape[0]), lengths(matrix))
 
 
+def positions(matrix: sp.csr_array, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where the entries of these rows are stored, end to end, and how many each row has."""
+    firsts = matrix.indptr[rows]
+    sizes = matrix.indptr[rows + 1] - firsts
+    return np.arange(sizes.sum()) + (firsts - sizes.cumsum() + sizes).repeat(sizes), sizes
+
+
 def row_sums(matrix: sp.csr_array, values: Any) -> Any:
     """Sum `values`, one per stored entry, over each row; on the host, in float64."""
     if is_traced(values):

@@ -18,6 +18,7 @@ from jaxemf.linalg.product import PANEL, Repeated, as_entries, compiles, multipl
 _TILE = 256  # rows at a time through a dense table
 _COMPACT = 64  # entries of the matrix for each stored one, up to which it may be held whole
 _LITTLE = 2**24  # multiplications that SciPy finishes before a kernel would gain
+_FEW_ENTRIES = 2**15  # that NumPy adds up before SciPy has picked their rows
 _LOOKUP_COST = 64  # of one entry, in those of a whole row
 _PANEL_STEPS = 16  # entries that a panel passes in the time of one step of a sparse product
 
@@ -58,12 +59,45 @@ class Route:
         parts = (self._through_links(left[span]) for span in blocks.slices(left.shape[0], PANEL))
         return np.concatenate(list(parts))
 
+    def row(self, entries: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """`rows` for one row, without the overhead of a sparse matrix.
+
+        The `weights` of its `entries` are [entries, 1] or, at low rank, [entries, rank].
+        """
+        if not sp.issparse(self.first):
+            inner = np.einsum("ek,ek->k", self.first[entries], weights)
+            return inner if self.second is None else inner @ self.second
+        inner = _combined(self.first, entries, weights[:, 0])
+        if self.second is None:
+            return inner
+        reached = np.flatnonzero(inner != 0)
+        return _combined(self.second, reached, inner[reached])
+
+    def to(self, cols: np.ndarray) -> Route:
+        """These columns of the matrix."""
+        if self.second is None:
+            return Route(self.first[:, cols])
+        return Route(self.first, self.second[:, cols])
+
+    def reach(self, gains: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        """[gains, rows]: no entry of a row is larger in size, with the columns times `scales`.
+
+        `gains` are weights as `row` takes them.
+        """
+        if self.is_low_rank:  # by p·q ≤ ‖p‖‖q‖
+            longest = (np.einsum("ki,ki->i", self.second, self.second) ** 0.5 * scales).max()
+            runs = blocks.slices(len(self.first), 16 * _TILE)
+            return longest * np.sqrt(np.hstack([gains**2 @ self.first[r].T ** 2 for r in runs]))
+        last = self.first if self.second is None else self.second
+        largest = blocks.densify(abs(last * scales).max(1))
+        return abs(gains) * (largest if self.second is None else abs(self.first) @ largest)
+
     def add(self, left: sp.csr_array, table: np.ndarray) -> None:
         """table += left @ the matrix, in time that follows the entries if those are few."""
         last = sp.issparse(self.first) and self._last_step(left)
         if not last:
             table += self.rows(left)
-        elif 4 * (found := _gathered(*last)).nnz > table.size or len(table) == 1:
+        elif 4 * (found := _gathered(*last)).nnz > table.size:
             table += found.toarray()
         else:
             places = blocks.row_of(found) * table.shape[1] + found.indices
@@ -173,6 +207,15 @@ def _gathered(left: sp.csr_array, right: sp.csr_array) -> sp.csr_array:
     rows.data *= left.data.repeat(np.diff(rows.indptr))
     entries = rows.data, rows.indices, rows.indptr[left.indptr]
     return sp.csr_array(entries, (left.shape[0], right.shape[1]))
+
+
+def _combined(matrix: sp.csr_array, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """weights @ matrix[rows]."""
+    if (matrix.indptr[rows + 1] - matrix.indptr[rows]).sum() > _FEW_ENTRIES:
+        return matrix[rows].T @ weights
+    (at, sizes), total = blocks.positions(matrix, rows), np.zeros(matrix.shape[1], np.float32)
+    np.add.at(total, matrix.indices.take(at), matrix.data.take(at) * weights.repeat(sizes))
+    return total
 
 
 def _steps(left: sp.csr_array, right: sp.csr_array) -> int:

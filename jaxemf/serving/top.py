@@ -20,6 +20,7 @@ from jaxemf.linalg.top import largest
 from jaxemf.serving.scorers.scorer import Scorer
 
 _SPREAD = 50  # the dial's unit is the gap between a user's best score and the one at this place
+_BOUNDED = 1024  # users at a time
 
 Rows = Callable[[np.ndarray], np.ndarray]
 Found = tuple[np.ndarray, np.ndarray]
@@ -46,10 +47,8 @@ class Candidates:
 
     def hide(self, users: np.ndarray, table: np.ndarray, mark: Any) -> np.ndarray:
         """`table` [users, items], with `mark` written on what stays out of these users' lists."""
-        starts, ends = self.seen.indptr[users], self.seen.indptr[users + 1]
-        spans = zip(starts.tolist(), ends.tolist(), strict=True)
-        columns = np.concatenate([self.seen.indices[start:end] for start, end in spans])
-        rows = np.arange(len(users)).repeat(ends - starts)
+        at, sizes = blocks.positions(self.seen, users)
+        rows, columns = np.arange(len(users)).repeat(sizes), self.seen.indices.take(at)
         if self.places is not None:
             columns = self.places[columns]
             rows, columns = rows[columns >= 0], columns[columns >= 0]
@@ -71,14 +70,18 @@ def top(
     scorer: Scorer, users: np.ndarray, n: int, candidates: Candidates, mesh: Mesh | None = None
 ) -> Found:
     """The `n` best items of each user and their scores; -1 and -inf fill a short list."""
-    head = None if candidates.supported or candidates.evidence else scorer.head
-    if head is None:
-        return _search(scorer.for_many(len(users)), users, n, candidates, mesh)
-    few = Candidates(candidates.seen, candidates.allowed[head.items], places=head.places)
-    places, scores = _search(head.scorer, users, n, few, mesh)
-    items, unsure = head.items[places].astype(np.int32), scores[:, -1] <= head.bound(users)
-    if unsure.any():
-        items[unsure], scores[unsure] = _search(scorer, users[unsure], n, candidates, mesh)
+    (items, scores), left = empty_lists(len(users), n), np.arange(len(users))
+    for head in () if candidates.supported or candidates.evidence else scorer.heads():
+        runs = [users[left[span]] for span in blocks.slices(len(left), _BOUNDED)]
+        bounds = np.concatenate(threads.parallel(head.bound, runs))
+        if len(tried := left[bounds < np.inf]):
+            few = Candidates(candidates.seen, candidates.allowed[head.items], places=head.places)
+            places, scores[tried] = _search(head.scorer, users[tried], n, few, mesh)
+            items[tried] = head.items[places]
+        if not len(left := left[scores[left, -1] <= bounds]):
+            return items, scores
+    whole = scorer.for_many(len(left))
+    items[left], scores[left] = _search(whole, users[left], n, candidates, mesh)
     return items, scores
 
 

@@ -31,6 +31,10 @@ def test_rows_and_entries(way, people, monkeypatch):
 
     left = LEFT[:people]
     np.testing.assert_allclose(matrix.rows(left), left @ MATRIX, atol=2e-5)
+    for few in 0, 2**15:
+        monkeypatch.setattr(route, "_FEW_ENTRIES", few)
+        one = matrix.row(LEFT[[0]].indices, LEFT[[0]].data[:, None])
+        np.testing.assert_allclose(one, (left @ MATRIX)[0], atol=2e-5)
     for count in 0, 1, 3000:
         rows, cols = RANDOM.integers(people, size=count), RANDOM.integers(ITEMS, size=count)
         np.testing.assert_allclose(

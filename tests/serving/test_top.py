@@ -65,7 +65,7 @@ def test_trying_the_longest_items_first_changes_no_list(longest, monkeypatch):
     model = made_up(DATA, items=MODEL.ranker.scorer.items * lengths[:, None])
     items, scores = model.top_rows(WARM, 5, deny=DATA.items[11])
     assert items.tolist() == [slow_list(model, user, 5, set(range(700)) - {11}) for user in WARM]
-    sure = (scores[:, -1] > model.ranker.scorer.head.bound(WARM)).mean()
+    sure = (scores[:, -1] > model.ranker.scorer.heads()[0].bound(WARM)).mean()
     assert sure > 0.9 if longest == 50 else sure < 0.9
     assert model.top_rows([1], 70, allow=DATA.items[:3])[0][0, 2:].tolist() == [-1] * 68
 

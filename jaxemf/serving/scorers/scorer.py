@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -70,10 +70,9 @@ class Scorer(abc.ABC):
         """What multiplies `table` for these users: [users, width]."""
         raise NotImplementedError
 
-    @property
-    def head(self) -> Head | None:
-        """The few items that can score highest, if the scores of the others have a bound."""
-        return None
+    def heads(self) -> Iterable[Head]:
+        """Ever larger sets of items to try first, if the scores of the others have a bound."""
+        return ()
 
     @property
     def item_factors(self) -> np.ndarray | None:
@@ -168,10 +167,11 @@ class Factors(Scorer):
         columns = self.users[users], np.ones((len(users), 1)), self.user_offsets[users, None]
         return np.concatenate(columns, axis=1, dtype=np.float32)
 
+    def heads(self) -> Iterable[Head]:
+        return [self._longest] if len(self.items) >= 4 * _HEAD else []
+
     @cached_property
-    def head(self) -> Head | None:
-        if len(self.items) < 4 * _HEAD:
-            return None
+    def _longest(self) -> Head:
         norms = np.sqrt(np.einsum("ik,ik->i", self.items, self.items))
         usual = np.linalg.norm(self.users[:: len(self.users) // 1000 + 1], axis=1).mean()
         best, rest = np.split(np.argpartition(-usual * norms - self.item_offsets, _HEAD), [_HEAD])
@@ -181,7 +181,13 @@ class Factors(Scorer):
         )
         places = np.full(len(norms), -1, np.int32)
         places[best] = np.arange(_HEAD)
-        return Head(few, best, places, norms[rest].max(), self.item_offsets[rest].max())
+        bound = partial(few._bound, norms[rest].max(), self.item_offsets[rest].max())
+        return Head(few, best, places, bound)
+
+    def _bound(self, norm: float, offset: float, users: np.ndarray) -> np.ndarray:
+        """For items up to this norm and offset, by p·q ≤ ‖p‖‖q‖, with room for rounding."""
+        reach, own = np.linalg.norm(self.users[users], axis=1) * norm, self.user_offsets[users]
+        return reach + own + offset + 1e-5 * (reach + abs(own) + abs(offset))
 
     def for_histories(self, histories: sp.csr_array, graphs: GraphSet, fold_in: FoldIn) -> Scorer:
         return fold_in()
@@ -207,22 +213,15 @@ class Factors(Scorer):
 
 
 class Head(NamedTuple):
-    """The items with the longest vectors and largest offsets, which hold most lists whole.
+    """The few items that hold most lists whole.
 
     Attributes:
         scorer: scores these items alone.
         items, places: their rows, in order; and each row's place among them, or -1.
-        norm, offset: the largest of any other item.
+        bound: user rows → a score that no other item reaches; inf where it is no use to try.
     """
 
-    scorer: Factors
+    scorer: Scorer
     items: np.ndarray
     places: np.ndarray
-    norm: float
-    offset: float
-
-    def bound(self, users: np.ndarray) -> np.ndarray:
-        """A score that no other item reaches, by p·q ≤ ‖p‖‖q‖, with room for rounding."""
-        reach = np.linalg.norm(self.scorer.users[users], axis=1) * self.norm
-        offsets = self.scorer.user_offsets[users]
-        return reach + offsets + self.offset + 1e-5 * (reach + abs(offsets) + abs(self.offset))
+    bound: Callable[[np.ndarray], np.ndarray]
