@@ -15,7 +15,10 @@ from jaxemf import runtime, threads
 from jaxemf.linalg import blocks
 from jaxemf.linalg.product import Entries, Tiles, densified, multiply, pad, panel_width
 from jaxemf.linalg.split import shares
-from jaxemf.linalg.top import Lists, Shortlists, empty_lists, most_rows, strongest
+from jaxemf.linalg.top import Lists, Shortlists, empty_lists, most_rows, strongest, without_own
+
+LITTLE = 2**32  # multiplications that NumPy finishes before a kernel would have compiled
+_SHALLOW = 1024  # of those, that selecting costs for each pair
 
 
 class Side(NamedTuple):
@@ -70,6 +73,17 @@ def _dense(tile: Any, panel: Any) -> Any:
     return densified(Entries(*(part[0] for part in tile)), len(panel)).astype(panel.dtype)
 
 
+def _at_once(vectors: Any, squared_norms: np.ndarray, k: int, marks: Any, least: int) -> Lists:
+    """`nearest_in_tiles` in one product of NumPy's."""
+
+    def products(matrix: sp.csr_array) -> np.ndarray:
+        dense = matrix.astype(np.float32).toarray()
+        return dense @ dense.T
+
+    dots = products(vectors) if marks is None else products(vectors) * (products(marks) >= least)
+    return strongest(without_own(closeness(dots, squared_norms), np.arange(len(dots))), k)
+
+
 @runtime.untraced()
 def nearest_in_tiles(
     vectors: sp.csr_array,
@@ -88,6 +102,8 @@ def nearest_in_tiles(
     # A CPU selects several times faster on the host, where one tile serves both of its sides.
     on_host, sizes = mesh is None and runtime.profile().selects_on_host, blocks.lengths(vectors)
     order = np.flatnonzero(sizes if marks is None else sizes * (blocks.lengths(marks) >= least))
+    if on_host and len(sizes) ** 2 * max(vectors.shape[1], _SHALLOW) <= LITTLE:
+        return _at_once(vectors, squared_norms, k, marks, least)
     if on_host:  # longest first: a pair costs as many steps as its later row has entries
         order = order[np.argsort(-sizes[order], kind="stable")]
     factors = [(vectors, dtype)] if marks is None else [(vectors, dtype), (marks, np.int8)]

@@ -77,9 +77,6 @@ def bound(
     )
 
 
-def first_probe(solver: Solver, arrays: Arrays, params: Params, settings: Settings) -> Params:
-    """A few steps of the power iteration, so that the first bound holds too."""
-    start = jax.tree.map(_unit, solver.probe(params, settings))
-    return jax.lax.fori_loop(
-        0, 3, lambda _, v: bound(solver, arrays, params, settings, v).probe, start
-    )
+def first_probe(solver: Solver, params: Params, settings: Settings) -> Params:
+    """Where the power iteration starts."""
+    return jax.tree.map(_unit, solver.probe(params, settings))

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxemf import runtime
+from jaxemf.linalg.traced import namespace
 from jaxemf.objectives.arrays import Arrays, Hyper, Params
 from jaxemf.objectives.formula import Formula, Pair
 from jaxemf.solvers.tiles import Tile
@@ -49,7 +51,7 @@ def widen(table: jax.Array) -> jax.Array:
     """Pad factors with zero columns to whole vector registers: rank 50 is twice as slow as 64."""
     if table.ndim < 2 or table.shape[1] <= 8:
         return table
-    return jnp.pad(table, ((0, 0), (0, -table.shape[1] % 16)))
+    return namespace(table).pad(table, ((0, 0), (0, -table.shape[1] % 16)))
 
 
 def per_row(values: jax.Array, like: jax.Array) -> jax.Array:
@@ -126,6 +128,8 @@ def gather(tables: Any, index: jax.Array) -> Any:
     """These rows of every table."""
 
     def rows(table: jax.Array) -> jax.Array:
+        if isinstance(table, np.ndarray):
+            return table.take(index, 0)
         if table.shape[1:] == (runtime.profile().unrolled_width,):
             return jax.lax.optimization_barrier(table.at[index].get(mode="fill", fill_value=0))
         return table.at[index].get(**IN_BOUNDS)

@@ -133,7 +133,7 @@ def _sort(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ratings by owner and then other, and where each (owner, others' block) run begins."""
     block_of, offset = np.divmod(own.positions, len(own.rows) // blocks)
-    block_of = block_of.astype(np.min_scalar_type(blocks))[own_rows]
+    block_of = block_of.astype(np.min_scalar_type(blocks)).take(own_rows)
 
     def sort(block: int) -> tuple[np.ndarray, np.ndarray]:
         ratings = np.flatnonzero(block_of == block)

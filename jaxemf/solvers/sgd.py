@@ -17,10 +17,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxemf import machine, runtime, threads
+from jaxemf.linalg.traced import namespace
 from jaxemf.objectives.arrays import Arrays, Params
 from jaxemf.objectives.formula import Formula
 from jaxemf.objectives.start import reach
-from jaxemf.runtime import kernel
+from jaxemf.runtime import Kernel, kernel
 from jaxemf.solvers import bounds, ring
 from jaxemf.solvers import derivatives as d
 from jaxemf.solvers.contract import Plan, Settings, Solver
@@ -33,6 +34,7 @@ _MOST_AT_ONCE = 8  # ratings of one row in a tile: a whole chunk
 _CROWD = 5  # a row with more ratings than this in every tile takes smaller steps
 _STRIDE = 0.14  # the two sides' steps add up, and (_MOST_AT_ONCE + _CROWD) times this is below 2
 _GROWTH = 3  # of a row's squared length, that the steps allow for
+_FIRST_TURNS = 3  # of the bound's power iteration, so that the first bound holds too
 _MARGIN_STRIDE = 0.05  # of one row, that a typical triple adds to another at the start
 
 
@@ -97,7 +99,26 @@ class SGD(Solver):
         return Plan(*self.upload(arrays), (arranged, schedule))
 
     def init(self, plan: Plan, params: Params, settings: Settings) -> State:
-        return _init(self, plan._replace(tiles=(None, plan.tiles[1])), params, settings)
+        arrays = plan.arrays
+        steps, room, probe = _init(
+            self, plan._replace(tiles=(None, plan.tiles[1])), params, settings
+        )
+        rows = list(map(Rows, d.sides(params), steps, (arrays.user_counts, arrays.item_counts)))
+        state = _moving(_deal, self, arrays.layout, rows, params, probe, room)
+        state = state if self.mesh or runtime.tracing() else jax.device_put(state)
+        if not self.formula.table_terms:
+            return state
+
+        def turn(probe: Params) -> Params:
+            return self._bounded(arrays, state._replace(probe=probe), settings)[0].probe
+
+        probe = runtime.repeat(turn, state.probe, _FIRST_TURNS)
+        return self._bounded(arrays, state._replace(probe=probe), settings)[0]
+
+    def _bounded(self, arrays: Arrays, state: State, settings: Settings) -> tuple[State, Any]:
+        """Without its old bound, every state shares one program."""
+        bare = tuple(tuple(Rows(*rows[:3]) for rows in group) for group in state.groups)
+        return _bound(self, arrays, state._replace(groups=bare), settings)
 
     def step(
         self, plan: Plan, state: State, settings: Settings, remaining: Any
@@ -127,14 +148,15 @@ class SGD(Solver):
             state = state._replace(groups=tuple(zip(owners, others, strict=True)))
             loss = sum(part for turn in losses for part in turn) if groups[1:] else losses[0][0]
         if self.formula.table_terms:
-            return _rebound(self, plan.arrays, state, settings, loss)
+            state, value = self._bounded(plan.arrays, state, settings)
+            loss = loss + value if runtime.tracing() else float(loss) + float(value)
         return state, loss
 
     def params(self, plan: Plan, state: State) -> Params:
-        return _params(self, plan.arrays.layout, state)
+        return _moving(_params, self, plan.arrays.layout, state)
 
     def pack(self, state: State) -> State:
-        joined = jax.tree.map(lambda *parts: jnp.concatenate(parts), *state.groups)
+        joined = jax.tree.map(lambda *parts: namespace(parts).concatenate(parts), *state.groups)
         return state._replace(groups=(joined,))
 
     def unpack(self, state: State) -> State:
@@ -143,7 +165,7 @@ class SGD(Solver):
             return state._replace(groups=(ring.shard_rows(rows, self.mesh),))
 
         def group(index: int) -> Any:
-            return jax.tree.map(lambda table: jnp.split(table, self.threads)[index], rows)
+            return jax.tree.map(lambda t: namespace(t).split(t, self.threads)[index], rows)
 
         return state._replace(groups=tuple(group(index) for index in range(self.threads)))
 
@@ -159,9 +181,8 @@ class ConstantSGD(SGD):
 def _step_sizes(solver: SGD, plan: Plan, params: Params, settings: Settings) -> Sequence[Side]:
     """Each row's step. The default is a share of the one that would fit a rating at once."""
     arrays, biased, some = plan.arrays, params.user_bias is not None, plan.sample
-    norm, schedule = reach(arrays, biased), plan.tiles[1]
-    norm = jnp.maximum(norm, _longest(params))
-    for vectors in d.partners(solver.formula, params, some):
+    norm, schedule = jnp.maximum(reach(arrays, biased), _longest(params)), plan.tiles[1]
+    for vectors in d.partners(solver.formula, params, some) if solver.formula.transform else ():
         norm = jnp.maximum(norm, (vectors**2).sum(1).max())
     rate, samples = settings.learning_rate, solver.formula.has_triples
     if rate is None:
@@ -182,9 +203,8 @@ def _step_sizes(solver: SGD, plan: Plan, params: Params, settings: Settings) -> 
             step = jnp.minimum(step, rate / jnp.sqrt(1 + _SLOWING * counts))
             # A bias meets 1 where factors meet a vector of this norm, and it settles sooner.
             bias_step = step * norm / (3 * jnp.sqrt(1 + counts / 15))
-            if (
-                factors == "items" and not samples
-            ):  # else an item with one good rating would top every list
+            if factors == "items" and not samples:
+                # Else an item with one good rating would top every list.
                 step *= counts / (counts + _RARE)
         shrinking = (
             settings.hyper["bias_ridge"] * _MOST_AT_ONCE / jnp.maximum(counts, _MOST_AT_ONCE)
@@ -194,13 +214,13 @@ def _step_sizes(solver: SGD, plan: Plan, params: Params, settings: Settings) -> 
         return Side(step * (factors not in frozen), bias_step * (bias not in frozen))
 
     users = side(arrays.user_counts, "users", "user_bias")
-    items = side(arrays.item_counts + samples * arrays.item_counts.mean(), "items", "item_bias")
+    items = side(arrays.item_counts + (samples and arrays.item_counts.mean()), "items", "item_bias")
     return [steps if biased else steps._replace(bias=None) for steps in (users, items)]
 
 
 def _longest(params: Params) -> jax.Array:
     """The largest squared length of a row."""
-    return jnp.maximum(*((table**2).sum(1).max() for table in (params.users, params.items)))
+    return jnp.concatenate([(table**2).sum(1) for table in (params.users, params.items)]).max()
 
 
 def _arrange(solver: SGD, layout: Any, per_side: Sequence[Any]) -> tuple[Any, Any]:
@@ -210,17 +230,24 @@ def _arrange(solver: SGD, layout: Any, per_side: Sequence[Any]) -> tuple[Any, An
 
 
 @kernel(static_argnums=0)
-def _init(solver: SGD, plan: Plan, params: Params, settings: Settings) -> State:
-    arrays = plan.arrays
-    counts = arrays.user_counts, arrays.item_counts
-    rows = list(map(Rows, d.sides(params), _step_sizes(solver, plan, params, settings), counts))
+def _init(solver: SGD, plan: Plan, params: Params, settings: Settings) -> Any:
+    """The steps, the `room` and the `probe` that a run starts with."""
+    room = _GROWTH * jnp.maximum(_longest(params), reach(plan.arrays, params.user_bias is not None))
+    probe = bounds.first_probe(solver, params, settings) if solver.formula.table_terms else None
+    return _step_sizes(solver, plan, params, settings), room, probe
+
+
+def _moving(work: Kernel, solver: SGD, *arguments: Any) -> Any:
+    """`work` that only moves rows. On a CPU, NumPy is done before it would have compiled."""
+    if runtime.tracing() or solver.mesh or not runtime.on_cpu():
+        return work(solver, *arguments)
+    return work.pure(solver, *jax.tree.map(np.asarray, arguments))
+
+
+@kernel(static_argnums=0)
+def _deal(solver: SGD, layout: Any, rows: Any, params: Params, probe: Any, room: Any) -> State:
     shell = Params(params.users[:0], params.items[:0], extras=params.extras)
-    room = _GROWTH * jnp.maximum(_longest(params), reach(arrays, params.user_bias is not None))
-    state = State((_arrange(solver, arrays.layout, rows),), shell, None, room)
-    if not solver.formula.table_terms:
-        return solver.unpack(state)
-    probe = bounds.first_probe(solver, arrays, params, settings)
-    return _bound(solver, arrays, state._replace(probe=probe), params, settings)[0]
+    return solver.unpack(State((_arrange(solver, layout, rows),), shell, probe, room))
 
 
 @kernel(static_argnums=0)
@@ -233,8 +260,10 @@ def _params(solver: SGD, layout: Any, state: State) -> Params:
     return ring.replicate(params, solver.mesh)
 
 
-def _bound(solver: SGD, arrays: Arrays, state: State, params: Params, settings: Settings) -> Any:
-    """Bound the table terms around `params`; `state` has one group."""
+@kernel(static_argnums=0)
+def _bound(solver: SGD, arrays: Arrays, state: State, settings: Settings) -> tuple[State, Any]:
+    """The state with the table terms bounded around it, and their value."""
+    params, state = _params(solver, arrays.layout, state), solver.pack(state)
     bound = bounds.bound(solver, arrays, params, settings, state.probe)
     fields = bound.params, bound.pull, bound.stiffness
     moved = _arrange(solver, arrays.layout, list(zip(*map(d.sides, fields), strict=True)))
@@ -248,13 +277,6 @@ def _bound(solver: SGD, arrays: Arrays, state: State, params: Params, settings: 
     )
     shell = state.shell.replace(extras=bound.params.extras)
     return solver.unpack(State((rows,), shell, bound.probe, room)), bound.value
-
-
-@kernel(static_argnums=0)
-def _rebound(solver: SGD, arrays: Arrays, state: State, settings: Settings, loss: Any) -> Any:
-    params = _params(solver, arrays.layout, state)
-    state, value = _bound(solver, arrays, solver.pack(state), params, settings)
-    return state, loss + value
 
 
 @kernel(static_argnums=0)

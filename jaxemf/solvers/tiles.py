@@ -126,6 +126,7 @@ def stack(
 
     starts = pick(layout.starts)[..., None]
     slots = layout.order.take(starts + np.arange(layout.width)[None, None], mode="clip")
+    slots = slots if runtime.tracing() else slots.astype(np.intp)  # or each `take` would convert
     own_side, other_side = layout.orient(layout.users, layout.items)
     other_rows = layout.orient(arrays.users, arrays.items)[1].take(slots)
     positions = (other_side.positions % (len(other_side.rows) // groups)).astype(np.uint32)

@@ -151,6 +151,7 @@ def test_search_across_panels_and_tiles(monkeypatch):
     stars = np.where(random.random((700, 30)) < 0.4, random.normal(size=(700, 30)), np.nan)
     tagged = dataset(stars, world().counts)
     monkeypatch.setattr(runtime, "CPU", runtime.CPU._replace(panel_bytes=12 * 128))
+    monkeypatch.setattr("jaxemf.linalg.tiled.LITTLE", 0)
     found = []
     for step in (0, 1e9):  # by SciPy, then in tiles
         monkeypatch.setattr(product, "SPARSE_STEP", step)
