@@ -49,22 +49,24 @@ class Candidates:
     mesh: Mesh | None = None
 
     def __post_init__(self) -> None:
-        self._builders: dict[str, Callable[[], Route | None]] = {
-            "spectrum": self._bands,
-            "leftovers": self._leftovers,
-            "labels": self._labels,
+        # Not bound methods: a cycle would keep every route in memory until the next collection.
+        own = Candidates
+        builders: dict[str, Callable[[Candidates], Route | None]] = {
+            "spectrum": own._bands,
+            "leftovers": own._leftovers,
+            "labels": own._labels,
         }
         if not self.quick:
-            self._builders |= {"words": self._words, "item_neighbors": self._neighbors}
-            self._builders |= {"walk": self._walk, "clusters": self._clusters}
+            builders |= {"words": own._words, "item_neighbors": own._neighbors}
+            builders |= {"walk": own._walk, "clusters": own._clusters}
             if self.data.tag_counts.nnz and len(self.data.items) <= _MOST_TAGGED:
-                self._builders |= {name: partial(self._of_tags, name) for name in _TAG_GRAPHS}
+                builders |= {name: partial(own._of_tags, name=name) for name in _TAG_GRAPHS}
         if self.timed:
-            for name in WINDOWS:
-                self._builders[f"follows {name}"] = partial(self._follows, *WINDOWS[name])
-                self._builders[f"precedes {name}"] = partial(self._precedes, f"follows {name}")
-            self._builders |= {"lately together": self._lately, "itself": self._itself}
-        self._routes: dict[str, Route | None] = {}
+            for name, (span, window) in WINDOWS.items():
+                builders[f"follows {name}"] = partial(own._follows, span=span, window=window)
+                builders[f"precedes {name}"] = partial(own._precedes, name=f"follows {name}")
+            builders |= {"lately together": own._lately, "itself": own._itself}
+        self._builders, self._routes = builders, dict[str, Route | None]()
 
     def of(self, data: Dataset) -> Candidates:
         """The graphs of other rows of the same catalog, whose words need no second reading."""
@@ -81,7 +83,7 @@ class Candidates:
         names = list(self._builders if names is None else names)
         for name in names:
             if name not in self._routes:
-                self._routes[name] = self._builders[name]() if name in self._builders else None
+                self._routes[name] = self._builders[name](self) if name in self._builders else None
         return {name: route for name in names if (route := self._routes[name])}
 
     def graph(self, name: str, broad: int) -> Shares:

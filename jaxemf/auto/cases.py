@@ -111,7 +111,7 @@ class Cases(Graph):
             useful = is_target.any(axis=1)
             # Someone with many choices counts for more, but not in proportion.
             worth = is_target / np.sqrt(blocks.lengths(wanted), dtype=np.float32)[:, None]
-            found = features.scores(scorer, candidates, run, items)
+            found = np.moveaxis(features.scores(scorer, candidates, run, items), 0, 2)
             return found[useful], items[useful].astype(np.int32), worth[useful]
 
         parts = threads.parallel(some, blocks.slices(len(users), 64 if size > 2**13 else 256))

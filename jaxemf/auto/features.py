@@ -86,9 +86,10 @@ class Features(NamedTuple):
 
         def best(span: slice) -> np.ndarray:
             listed = (blocks.pattern(scorer.histories[users[span]]).toarray() == 0) | repeat
-            scores = self.scores(scorer, candidates, users[span], None) * listed[..., None]
-            scores = np.ascontiguousarray(np.moveaxis(scores, 1, 2))
-            return np.partition(scores, max(size - _BEST, 0), axis=2)[..., -_BEST:].sum((0, 2))
+            scores = self.scores(scorer, candidates, users[span], None)
+            scores *= listed
+            scores.partition(max(size - _BEST, 0), axis=2)
+            return scores[..., -_BEST:].sum((1, 2))
 
         height = int(np.clip(2**24 // (size * len(self.pairs)), 1, _SAMPLE // 2))
         units = sum(threads.parallel(best, blocks.slices(_SAMPLE, height))) / (_SAMPLE * _BEST)
@@ -97,28 +98,28 @@ class Features(NamedTuple):
     def scores(
         self, scorer: Blended, candidates: Candidates, users: np.ndarray, items: np.ndarray | None
     ) -> np.ndarray:
-        """[users, items, features], at these `items` of each user or else at all."""
+        """[features, users, items], at these `items` of each user or else at all."""
         entries, weights = scorer.remembered(users)
         histories = {
             name: blocks.nonzero(blocks.refill(entries, memory))
             for name, memory in zip(self.memories, weights, strict=True)
         }
         gains = [candidates.graph(graph, self.broad) for graph, _ in self.pairs]
-        found = np.zeros((*(entries if items is None else items).shape, len(gains)), np.float32)
+        found = np.zeros((len(gains), *(entries if items is None else items).shape), np.float32)
         for name, route in scorer.routes.items():
             uses = {n: memory for n, (_, memory) in enumerate(self.pairs) if name in gains[n]}
             if route.is_low_rank:
                 inner = {memory: histories[memory] @ route.first for memory in {*uses.values()}}
                 left = np.stack([inner[memory] * gains[n][name] for n, memory in uses.items()], 2)
                 right = np.asarray(route.second).T[slice(None) if items is None else items]
-                found[..., list(uses)] += right @ left
+                found[list(uses)] += np.moveaxis(right @ left, 2, 0)
                 continue
             for memory in {*uses.values()}:
                 scores = route.rows(histories[memory])
                 scores = scores if items is None else np.take_along_axis(scores, items, 1)
                 for n in (n for n in uses if uses[n] == memory):
-                    found[..., n] += gains[n][name] * scores
-        return found / self.units.astype(np.float32)
+                    found[n] += gains[n][name] * scores
+        return np.divide(found, self.units[:, None, None], out=found, dtype=np.float32)
 
 
 def _applies(mix: str, graph: str, memory: str) -> bool:

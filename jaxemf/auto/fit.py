@@ -63,18 +63,21 @@ def fit(
     keywords, ratings = keywords_for(data, seed) if rates else {}, None
     on_mesh = keywords and keywords | {"mesh": mesh}
     # The devices of a mesh must meet their collectives in one order.
-    at_once = rates and mesh is None and len(data) + _PER_ROW * sum(data.shape) < _SIDE_BY_SIDE
+    overlaps = rates and mesh is None
+    is_small = len(data) + _PER_ROW * sum(data.shape) < _SIDE_BY_SIDE
     with (
         threads.one_blas_thread(),
         progress_bar(progress, 0, "fit", " steps") as bar,
-        threads.beside(lambda: uncorrected(data, on_mesh), at_once) as average,
+        threads.beside(lambda: uncorrected(data, on_mesh), overlaps and is_small) as first,
     ):
         ranker, report, holdouts = _ranker(data, quick, seed, mesh)
         bar.update()
         if rates:
-            corrections = Corrections.learned(holdouts, on_mesh, data)
-            bar.update()
-            ratings, report["rater"] = corrections.applied(average(), data), keywords
+            # Training on very sparse data takes one core, so the trial has the other.
+            with threads.beside(first, overlaps and len(data) < _SIDE_BY_SIDE) as average:
+                corrections = Corrections.learned(holdouts, on_mesh, data)
+                bar.update()
+                ratings, report["rater"] = corrections.applied(average(), data), keywords
             report["validation"] |= {} if corrections.rmse is None else {"rmse": corrections.rmse}
     return Model(data, ranker, ratings, chosen, report)
 

@@ -14,6 +14,7 @@ from jaxemf import runtime, threads
 from jaxemf.linalg.blocks import BLOCK_ENTRIES, densify, lengths, row_of, row_sums, slices, spans
 
 PAIRS_PER_STEP = 2**14
+_SEARCH_COST = 16  # of finding an entry, in those passed on a walk
 DENSE_BYTES_PER_ENTRY = 32  # dense forms are kept only while memory follows the stored entries
 
 
@@ -38,9 +39,14 @@ class Lookup:
         return np.ascontiguousarray(densify(self.matrix)) if self.is_full else None
 
     @cached_property
+    def ordered(self) -> sp.csr_array:
+        """The block with each row's entries in the order of their columns."""
+        return self.matrix if self.matrix.has_sorted_indices else self.matrix.sorted_indices()
+
+    @cached_property
     def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
         """The numbers of the stored entries, and their values."""
-        matrix = self.matrix if self.matrix.has_sorted_indices else self.matrix.sorted_indices()
+        matrix = self.ordered
         keys = row_of(matrix) * matrix.shape[1] + matrix.indices
         return np.append(keys, np.iinfo(np.int64).max), np.append(matrix.data, np.float32(0))
 
@@ -60,9 +66,16 @@ def pair_dots(left: Lookup, right: Lookup, rows: np.ndarray, cols: np.ndarray) -
     shorter = np.zeros(len(rows), bool) if left.is_full else lengths(left.matrix)[rows] < sizes
     if shorter.any():
         sizes[shorter] = lengths(left.matrix)[rows[shorter]]
+    merged = np.zeros(len(rows), bool)
+    if not (left.is_full or right.is_full):  # rows of like length are walked side by side
+        both = lengths(left.matrix)[rows] + lengths(right.matrix)[cols]
+        alike = np.flatnonzero(merged := both <= _SEARCH_COST * sizes)
+        for pairs in (alike[span] for span in spans(both[alike], BLOCK_ENTRIES // 8)):
+            shared = left.ordered[rows[pairs]] * right.ordered[cols[pairs]]
+            dots[pairs] = row_sums(shared, shared.data)
     for walked, walked_rows, searched, searched_rows, chosen in (
-        (left, rows, right, cols, np.flatnonzero(shorter)),
-        (right, cols, left, rows, np.flatnonzero(~shorter)),
+        (left, rows, right, cols, np.flatnonzero(shorter & ~merged)),
+        (right, cols, left, rows, np.flatnonzero(~shorter & ~merged)),
     ):
         for span in spans(sizes[chosen], BLOCK_ENTRIES // 8):
             pairs = chosen[span]

@@ -89,7 +89,10 @@ class Route:
             runs = blocks.slices(len(self.first), 16 * _TILE)
             return longest * np.sqrt(np.hstack([gains**2 @ self.first[r].T ** 2 for r in runs]))
         last = self.first if self.second is None else self.second
-        largest = blocks.densify(abs(last * scales).max(1))
+        if sp.issparse(last):
+            largest = blocks.refill(last, abs(last.data) * scales[last.indices]).max(1).toarray()
+        else:
+            largest = (abs(last) * scales).max(1)
         return abs(gains) * (largest if self.second is None else abs(self.first) @ largest)
 
     def add(self, left: sp.csr_array, table: np.ndarray) -> None:
