@@ -118,7 +118,8 @@ class Kernel:
 
     @functools.cached_property
     def compiled(self) -> Any:
-        self.options = dict(_CPU_OPTIONS) if on_cpu() else {}
+        chosen = os.environ.get("XLA_FLAGS", "")  # what the user sets there stands
+        self.options = {k: v for k, v in _CPU_OPTIONS.items() if on_cpu() and k not in chosen}
         return jax.jit(self.pure, compiler_options=self.options or None, **self.jit_options)
 
     @functools.cached_property

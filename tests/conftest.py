@@ -4,6 +4,9 @@ from pathlib import Path
 
 import pytest
 
+# Compiling is most of a run, so LLVM optimizes nothing. An empty XLA_FLAGS tests what users run.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
 
 @pytest.fixture(scope="session")
 def real_data():

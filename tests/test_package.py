@@ -94,7 +94,7 @@ def test_the_demo_runs_when_installed_elsewhere(tmp_path):
     site = tmp_path / "site"
     python("-m", "pip", "install", *offline, "--target", site, requirement)
     paths = {"PYTHONPATH": str(site), "JAXEMF_CACHE": str(tmp_path / "cache")}
-    options = {"cwd": tmp_path, "env": os.environ | paths}
+    options = {"cwd": tmp_path, "env": os.environ | paths | {"XLA_FLAGS": ""}}
     assert python("-c", "import jaxemf; print(jaxemf.__file__)", **options).startswith(str(site))
     assert (site / "jaxemf" / "serving" / "explain" / "card.html").exists()
     shown = python(site / "bin" / "jaxemf", "demo", **options)

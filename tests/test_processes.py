@@ -90,6 +90,31 @@ def test_an_option_that_xla_has_retired_is_dropped(monkeypatch, option):
     assert "xla_cpu_prefer_vector_width" in runtime._CPU_OPTIONS
 
 
+@pytest.mark.slow
+def test_optimized_programs_train_what_those_of_the_tests_do(tmp_path):
+    script = """
+import numpy, jaxemf
+data = jaxemf.datasets.generate(60, 40, 900)
+jobs = [(rank, solver) for rank in (32, 64) for solver in ("sgd", "newton")]
+models = [jaxemf.train(jaxemf.losses.emf_user, data, rank=r, solver=s) for r, s in jobs]
+scores = [model.predict_rows(data.user_rows, data.item_rows) for model in models]
+"""
+    saving = [sys.executable, "-c", script + "numpy.save('scores', scores)"]
+    subprocess.run(saving, check=True, cwd=tmp_path, env=os.environ | {"XLA_FLAGS": ""})
+    exec(script, here := {})
+    np.testing.assert_allclose(np.load(tmp_path / "scores.npy"), here["scores"], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("flags", "kept"), [("", True), ("--xla_cpu_prefer_vector_width=256", False)]
+)
+def test_an_option_in_xla_flags_is_left_to_the_user(monkeypatch, flags, kept):
+    one, kernel = jax.numpy.ones(()), runtime.Kernel(lambda x: x + 1)
+    monkeypatch.setenv("XLA_FLAGS", flags)
+    assert kernel(one) == 2
+    assert ("xla_cpu_prefer_vector_width" in kernel.options) == kept
+
+
 def test_overlapping_work_gives_blas_its_threads_back():
     def counts():
         return {
