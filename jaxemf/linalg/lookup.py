@@ -14,6 +14,7 @@ from jaxemf import runtime, threads
 from jaxemf.linalg.blocks import BLOCK_ENTRIES, densify, lengths, row_of, row_sums, slices, spans
 
 PAIRS_PER_STEP = 2**14
+_SCANNED = 256  # entries of a row that are scanned in the time of a bisection
 _SEARCH_COST = 16  # of finding an entry, in those passed on a walk
 DENSE_BYTES_PER_ENTRY = 32  # dense forms are kept only while memory follows the stored entries
 
@@ -23,11 +24,28 @@ def values_at(matrix: sp.sparray, rows: np.ndarray, cols: np.ndarray) -> np.ndar
     rows, cols = np.broadcast_arrays(rows, cols)
     if not rows.size:
         return np.zeros(rows.shape, matrix.dtype)
-    return np.asarray(matrix[rows.flatten(), cols.flatten()]).reshape(rows.shape)
+    shape, rows, cols = rows.shape, rows.flatten(), cols.flatten()
+    if matrix.format == "csr" and len(rows) > _SCANNED:
+        starts, ends = matrix.indptr[:-1][rows], matrix.indptr[1:][rows]
+        if (ends - starts).mean() > _SCANNED and matrix.has_canonical_format:
+            return _bisected(matrix, starts, ends, cols % matrix.shape[1]).reshape(shape)
+    return np.asarray(matrix[rows, cols]).reshape(shape)
+
+
+def _bisected(
+    matrix: sp.csr_array, starts: np.ndarray, ends: np.ndarray, cols: np.ndarray
+) -> np.ndarray:
+    """The values at `cols` within these stretches of entries, which SciPy would scan whole."""
+    places, left, cols = starts, ends - starts, cols.astype(matrix.indices.dtype)
+    for _ in range(int(left.max()).bit_length()):
+        left -= (half := left >> 1)
+        places = places + half * (matrix.indices.take(places + half, mode="clip") <= cols)
+    is_stored = (ends > starts) & (matrix.indices.take(places, mode="clip") == cols)
+    return np.where(is_stored, matrix.data.take(places, mode="clip"), matrix.dtype.type(0))
 
 
 class Lookup:
-    """Looks up entries of a block; SciPy's own lookup may scan whole rows."""
+    """Looks up entries of a block, many times over."""
 
     def __init__(self, matrix: Any) -> None:
         self.matrix, size = matrix, matrix.shape[0] * matrix.shape[1]
