@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from functools import cached_property
+from functools import cached_property, reduce
 
 import jax
 import numpy as np
@@ -49,15 +49,7 @@ class Route:
 
     def rows(self, left: sp.csr_array) -> np.ndarray:
         """left @ the matrix."""
-        if self.is_low_rank:
-            return left @ self.first @ self.second
-        if not sp.issparse(self.first):
-            return self._through_table(left)
-        last = self._last_step(left)
-        if last:
-            return _gathered(*last).toarray()
-        parts = (self._through_links(left[span]) for span in blocks.slices(left.shape[0], PANEL))
-        return np.concatenate(list(parts))
+        return blocks.densify(self._product(left))
 
     def row(self, entries: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """`rows` for one row, without the overhead of a sparse matrix.
@@ -97,26 +89,33 @@ class Route:
 
     def add(self, left: sp.csr_array, table: np.ndarray) -> None:
         """table += left @ the matrix, in time that follows the entries if those are few."""
-        last = sp.issparse(self.first) and self._last_step(left)
-        if not last:
-            table += self.rows(left)
-        elif 4 * (found := _gathered(*last)).nnz > table.size:
-            table += found.toarray()
+        found = self._product(left)
+        if not sp.issparse(found) or 4 * found.nnz > table.size:
+            table += blocks.densify(found)
         else:
             places = blocks.row_of(found) * table.shape[1] + found.indices
             np.add.at(table.reshape(-1), places, found.data)
 
-    def _last_step(self, left: sp.csr_array) -> tuple[sp.csr_array, sp.csr_array] | None:
-        """The two sides of the last product, if following their entries beats a dense pass."""
+    def _product(self, left: sp.csr_array) -> Block:
+        """left @ the matrix. Each sparse factor's entries are followed, if that beats a pass."""
+        if self.is_low_rank:
+            return left @ self.first @ self.second
+        if not sp.issparse(self.first):
+            return self._through_table(left)
         if self.second is None:
-            return left, self.first
-        dense = self.first.nnz * (left.shape[0] + 4)
-        if _PANEL_STEPS * _steps(left, self.first) >= dense:
-            return None
-        inner = left @ self.first
-        return (
-            None if _PANEL_STEPS * _steps(inner, self.second) > 3 * dense else (inner, self.second)
-        )
+            return _gathered(left, self.first)
+        whole, passes = self.first.nnz * (left.shape[0] + 4) / _PANEL_STEPS, [0, 1]
+        if _steps(left, self.first) < whole:
+            left, passes = left @ self.first, [1]
+            if _steps(left, self.second) <= 3 * whole:
+                return _gathered(left, self.second)
+
+        def passed(span: slice) -> np.ndarray:
+            panel = left[span].T.toarray(order="C")
+            return reduce(lambda panel, n: self._backward[n] @ panel, passes, panel).T
+
+        parts = list(map(passed, blocks.slices(left.shape[0], PANEL)))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def at(self, left: sp.csr_array, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         """These entries of left @ the matrix, which is not of low rank."""
@@ -149,10 +148,6 @@ class Route:
             and sp.issparse(first) == sp.issparse(last)
             and all(np.isfinite(f.data if sp.issparse(f) else f).all() for f in (first, last))
         )
-
-    def _through_links(self, left: sp.csr_array) -> np.ndarray:
-        """By a pass over all the links of each factor."""
-        return (self._backward[1] @ (self._backward[0] @ left.T.toarray(order="C"))).T
 
     def _through_table(self, left: sp.csr_array) -> np.ndarray:
         is_little = left.shape[0] <= blocks.FEW_ROWS or left.nnz * self.first.shape[1] < _LITTLE
