@@ -80,26 +80,34 @@ class Lookup:
 
 def pair_dots(left: Lookup, right: Lookup, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
     """left[row] · right[col] per pair. Each walks its shorter row, so a huge row costs little."""
-    dots, sizes = np.zeros(len(rows), np.float32), lengths(right.matrix)[cols]
-    shorter = np.zeros(len(rows), bool) if left.is_full else lengths(left.matrix)[rows] < sizes
-    if shorter.any():
-        sizes[shorter] = lengths(left.matrix)[rows[shorter]]
-    merged = np.zeros(len(rows), bool)
-    if not (left.is_full or right.is_full):  # rows of like length are walked side by side
-        both = lengths(left.matrix)[rows] + lengths(right.matrix)[cols]
-        alike = np.flatnonzero(merged := both <= _SEARCH_COST * sizes)
-        for pairs in (alike[span] for span in spans(both[alike], BLOCK_ENTRIES // 8)):
+    if left.is_full:
+        return _walked(right, cols, left, rows)
+    mine, theirs = lengths(left.matrix)[rows], lengths(right.matrix)[cols]
+    dots, alike = np.zeros(len(rows), np.float32), np.zeros(len(rows), bool)
+    if not right.is_full:
+        is_wanted = np.bincount(cols, minlength=right.matrix.shape[0]) > 0
+        size, searching = is_wanted.sum() * right.matrix.shape[1], np.minimum(mine, theirs)
+        if size <= min(_SEARCH_COST * searching.sum() - 4 * mine.sum(), 4 * BLOCK_ENTRIES):
+            few = Lookup(right.matrix[np.flatnonzero(is_wanted)].toarray())
+            return _walked(left, rows, few, np.cumsum(is_wanted)[cols] - 1)
+        # Rows of like length are walked side by side.
+        merged = np.flatnonzero(alike := mine + theirs <= _SEARCH_COST * searching)
+        for pairs in (merged[span] for span in spans((mine + theirs)[merged], BLOCK_ENTRIES // 8)):
             shared = left.ordered[rows[pairs]] * right.ordered[cols[pairs]]
             dots[pairs] = row_sums(shared, shared.data)
-    for walked, walked_rows, searched, searched_rows, chosen in (
-        (left, rows, right, cols, np.flatnonzero(shorter & ~merged)),
-        (right, cols, left, rows, np.flatnonzero(~shorter & ~merged)),
-    ):
-        for span in spans(sizes[chosen], BLOCK_ENTRIES // 8):
-            pairs = chosen[span]
-            part = walked.matrix[walked_rows[pairs]]
-            others = searched.at(np.repeat(searched_rows[pairs], lengths(part)), part.indices)
-            dots[pairs] = row_sums(part, part.data * others)
+    by_left, by_right = ~alike & (mine < theirs), ~alike & (mine >= theirs)
+    dots[by_left] = _walked(left, rows[by_left], right, cols[by_left])
+    dots[by_right] = _walked(right, cols[by_right], left, rows[by_right])
+    return dots
+
+
+def _walked(walked: Lookup, rows: np.ndarray, searched: Lookup, others: np.ndarray) -> np.ndarray:
+    """`pair_dots`, by looking up each entry of walked[row] in searched[other]."""
+    dots = np.zeros(len(rows), np.float32)
+    for span in spans(lengths(walked.matrix)[rows], BLOCK_ENTRIES // 8):
+        part = walked.matrix[rows[span]]
+        found = searched.at(np.repeat(others[span], lengths(part)), part.indices)
+        dots[span] = row_sums(part, part.data * found)
     return dots
 
 

@@ -104,10 +104,10 @@ class Route:
             return self._through_table(left)
         if self.second is None:
             return _gathered(left, self.first)
-        whole, passes = self.first.nnz * (left.shape[0] + 4) / _PANEL_STEPS, [0, 1]
-        if _steps(left, self.first) < whole:
+        whole, passes = self.first.nnz * (left.shape[0] + 4), [0, 1]
+        if _PANEL_STEPS * _steps(left, self.first) < whole:
             left, passes = left @ self.first, [1]
-            if _steps(left, self.second) <= 3 * whole:
+            if _PANEL_STEPS * _steps(left, self.second) <= 3 * whole:
                 return _gathered(left, self.second)
 
         def passed(span: slice) -> np.ndarray:

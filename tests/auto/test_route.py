@@ -18,11 +18,12 @@ MATRIX = (FIRST @ SECOND).toarray()
 
 
 @pytest.mark.parametrize(
-    "way", ["links", "panels", "compiled panels", "table", "compiled table", "one"]
+    "way",
+    ["links", "links, then panels", "panels", "compiled panels", "table", "compiled table", "one"],
 )
 @pytest.mark.parametrize("people", [1, 5, PEOPLE])
 def test_rows_and_entries(way, people, monkeypatch):
-    monkeypatch.setattr(route, "_PANEL_STEPS", 0 if way == "links" else 1e9)
+    monkeypatch.setattr(route, "_PANEL_STEPS", {"links": 0, "links, then panels": 8}.get(way, 1e9))
     monkeypatch.setattr(route, "_COMPACT", 64 * ("table" in way))
     if "compiled" in way:
         monkeypatch.setattr(product, "_COMPILED_ENTRIES", 0)

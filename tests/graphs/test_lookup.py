@@ -28,10 +28,11 @@ def test_every_value_is_found_in_short_long_and_empty_rows(width, is_sorted):
     np.testing.assert_array_equal(found, dense[rows, cols])
 
 
-def test_dots_of_rows_of_like_and_unlike_length():
-    left = uneven([0.9, 0, *[0.01, 0.002] * 30], 3000)
+@pytest.mark.parametrize("longest", [0.01, 0.9])
+def test_dots_of_rows_of_like_and_unlike_length(longest):
+    left = uneven([longest, 0, *[0.01, 0.002] * 30], 3000)
     right = left[::-1]
     lookups = [Lookup(sp.csr_array(side)) for side in (left, right)]
     assert not any(lookup.is_full for lookup in lookups)
     rows, cols = np.indices((len(left), len(right))).reshape(2, -1)
-    np.testing.assert_array_equal(pair_dots(*lookups, rows, cols), (left @ right.T).ravel())
+    np.testing.assert_array_equal(pair_dots(*lookups, rows, cols), (left @ right.T)[rows, cols])
