@@ -24,7 +24,7 @@ from experiments.speed.measure import LONG
 from experiments.speed.races import RACES
 
 ROOT = Path(__file__).parents[2]
-PACKAGES = "jaxemf", "jax", "cornac", "implicit", "cmfrec", "scikit-surprise", "libmf"
+PACKAGES = "jaxemf", "jax", "cornac", "implicit", "cmfrec", "scikit-surprise", "libmf", "myfm"
 
 
 def installed(entrant):
@@ -165,7 +165,7 @@ def main():
         "--inputs", nargs="+", choices=BUILDERS, default=["100K", "10M", "sparse 1M"]
     )
     parser.add_argument("--only", default="", help="a regular expression for the rows to run")
-    parser.add_argument("--limit", type=int, default=60, help="seconds for one call's process")
+    parser.add_argument("--limit", type=int, default=180, help="seconds for one call's process")
     parser.add_argument("--rounds", type=int, default=3, help="processes per entrant of a race")
     parser.add_argument("--scratch", type=Path, default=ROOT / "results" / "speed")
     parser.add_argument("--again", action="store_true", help="measure even what has been kept")

@@ -223,6 +223,9 @@ RACES = {
     "The same, with jaxemf's defaults": Race(
         "ml-1m", "warm", {"jaxemf": rating.defaults, **_cornac(0.03, 0.011, 20)}
     ),
+    "`fit`, ranker and rater": _duel(
+        "ml-1m", "cold", "myfm", rating.fitted, _with(rating.myfm, 32, 200)
+    ),
     **{
         f"`{job}` and 20 items for everyone, Gowalla": _duel(
             "gowalla", "cold", "implicit", _with(fitted_lists, quick), implicit_lists

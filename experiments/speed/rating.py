@@ -44,6 +44,33 @@ def defaults(source):
     )
 
 
+def fitted(source):
+    return (
+        lambda: jaxemf.fit(source.train),
+        lambda model: _rmse(source, model.predict_rows(*_pairs(source.test))),
+    )
+
+
+def myfm(source, rank, sweeps):
+    """Gibbs sampling, with each user's items and each item's users as further features."""
+    from myfm import MyFMRegressor, RelationBlock
+
+    data = source.train
+    rated = sp.csr_matrix((np.ones(len(data)), _pairs(data)), data.shape)
+
+    def features(links):
+        weights = sp.diags(np.maximum(links.getnnz(1), 1) ** -0.5)
+        return sp.hstack([sp.identity(links.shape[0]), weights @ links], "csr")
+
+    tables = features(rated), features(rated.T)
+    known, held = (list(map(RelationBlock, _pairs(part), tables)) for part in (data, source.test))
+    options = {"n_iter": sweeps, "group_shapes": [*data.shape, *data.shape[::-1]]}
+    return (
+        lambda: MyFMRegressor(rank).fit(None, data.ratings.astype(float), known, **options),
+        lambda model: _rmse(source, model.predict(None, held)),
+    )
+
+
 def cornac(source, ridge, step, epochs, threads):
     data = grids.cornac_data(source.train)
     return (

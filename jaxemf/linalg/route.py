@@ -76,11 +76,11 @@ class Route:
 
         `gains` are weights as `row` takes them.
         """
+        last = self.first if self.second is None else self.second
         if self.is_low_rank:  # by p·q ≤ ‖p‖‖q‖
-            longest = (np.einsum("ki,ki->i", self.second, self.second) ** 0.5 * scales).max()
+            longest = (np.einsum("ki,ki->i", last, last) ** 0.5 * scales).max()
             runs = blocks.slices(len(self.first), 16 * _TILE)
             return longest * np.sqrt(np.hstack([gains**2 @ self.first[r].T ** 2 for r in runs]))
-        last = self.first if self.second is None else self.second
         if sp.issparse(last):
             largest = blocks.refill(last, abs(last.data) * scales[last.indices]).max(1).toarray()
         else:
