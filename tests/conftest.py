@@ -1,11 +1,23 @@
 import os
 import signal
 from pathlib import Path
+from unittest import mock
 
+import jax
 import pytest
+
+from jaxemf.solvers import descent
 
 # Compiling is most of a run, so LLVM optimizes nothing. An empty XLA_FLAGS tests what users run.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _optimize_adam():
+    """`fit` takes enough of these steps to repay the optimizer."""
+    jax.devices()  # XLA reads its flags once, here
+    with mock.patch.dict(os.environ, XLA_FLAGS=""):
+        _ = descent._step.compiled
 
 
 @pytest.fixture(scope="session")

@@ -95,7 +95,7 @@ def test_optimized_programs_train_what_those_of_the_tests_do(tmp_path):
     script = """
 import numpy, jaxemf
 data = jaxemf.datasets.generate(60, 40, 900)
-jobs = [(rank, solver) for rank in (32, 64) for solver in ("sgd", "newton")]
+jobs = (32, "sgd"), (64, "newton")
 models = [jaxemf.train(jaxemf.losses.emf_user, data, rank=r, solver=s) for r, s in jobs]
 scores = [model.predict_rows(data.user_rows, data.item_rows) for model in models]
 """

@@ -46,8 +46,9 @@ def item_profiles(data: Dataset, rank: int = 64, ridge: float = 3.0) -> Graph:
     taggings = _amounts(data.tag_counts.sum(axis=1))
     content = np.column_stack([condensed, taggings, labeled | (taggings != 0)])
     if (new := ~rated & content.any(axis=1)).any():
-        gram = content[rated].T @ content[rated] + np.eye(content.shape[1])
-        traits[new] = content[new] @ np.linalg.solve(gram, content[rated].T @ traits[rated])
+        known, targets = content[rated], traits[rated]
+        weights = np.linalg.solve(known.T @ known + np.eye(content.shape[1]), known.T @ targets)
+        traits[new] = content[new] @ weights
     return _regression(np.hstack([traits, content]), ridge, "items")
 
 

@@ -19,13 +19,13 @@ _SEARCH_COST = 16  # of finding an entry, in those passed on a walk
 DENSE_BYTES_PER_ENTRY = 32  # dense forms are kept only while memory follows the stored entries
 
 
-def values_at(matrix: sp.sparray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+def values_at(matrix: sp.sparray | np.ndarray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
     """`matrix[rows, cols]` in their broadcast shape, for one use: `Lookup` builds an index."""
     rows, cols = np.broadcast_arrays(rows, cols)
     if not rows.size:
         return np.zeros(rows.shape, matrix.dtype)
     shape, rows, cols = rows.shape, rows.flatten(), cols.flatten()
-    if matrix.format == "csr" and len(rows) > _SCANNED:
+    if isinstance(matrix, sp.csr_array) and len(rows) > _SCANNED:
         starts, ends = matrix.indptr[:-1][rows], matrix.indptr[1:][rows]
         if (ends - starts).mean() > _SCANNED and matrix.has_canonical_format:
             return _bisected(matrix, starts, ends, cols % matrix.shape[1]).reshape(shape)

@@ -18,7 +18,8 @@ def surprise(seen: np.ndarray, expected: np.ndarray) -> np.ndarray:
 
     Chance reaches it with a probability under exp(−surprise), by Chernoff's bound for a Poisson.
     """
-    ratio = np.maximum(seen / np.maximum(expected, 1e-9), 1)
+    expected = np.maximum(expected, 1e-9)
+    ratio = np.maximum(seen / expected, 1)
     return seen * (np.log(ratio) - 1 + 1 / ratio)
 
 
