@@ -147,5 +147,6 @@ def _rivals(
     # Without rare rivals, nothing would stop a boost from lifting those over all others.
     chosen = np.hstack([likely, largest(scores * rarity, min(_RARE, size))])
     scores[rows, chosen] = scores[is_target] = -np.inf
-    items = np.hstack([chosen, np.where(scores[rows, drawn] > -np.inf, drawn, -1)])
+    is_free = scores[rows, drawn] > -np.inf
+    items = np.hstack([chosen, np.where(is_free, drawn, -1)])
     return items, is_target[rows, items] & (items >= 0)

@@ -52,7 +52,8 @@ def per_user(data: Dataset, test_fraction: float = 0.1, seed: int = 0) -> Parts:
     lots = _lots(data, seed)
     # Rounding the running total keeps the overall share exact.
     order = _generator(seed).permutation(len(counts))
-    totals = np.ceil(np.cumsum(counts[order] * (counts[order] > 1)) * test_fraction - 1e-6)
+    divisible = counts * (counts > 1)
+    totals = np.ceil(divisible[order].cumsum() * test_fraction - 1e-6)
     quota = np.empty_like(counts)
     quota[order] = np.diff(totals, prepend=0)
     return _parts(data, _first(data.user_rows, counts, lots, quota))

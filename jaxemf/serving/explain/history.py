@@ -45,7 +45,8 @@ def fitting(named: np.ndarray, words: Wording) -> np.ndarray:
     distinct, inverse = np.unique(named[:, :2], return_inverse=True)
     lengths = np.array([len(words.title(row)) if row >= 0 else 0 for row in distinct.tolist()])
     is_long = lengths[inverse].reshape(-1, 2).sum(1) > _TITLES
-    return np.column_stack([named[:, 0], np.where(is_long, -1, named[:, 1])])
+    first, second = named[:, 0], np.where(is_long, -1, named[:, 1])
+    return np.column_stack([first, second])
 
 
 class InfluenceStyle:

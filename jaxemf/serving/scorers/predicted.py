@@ -112,9 +112,9 @@ class Predicted(Scorer):
 
     def at(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         size = min(_SCORES, max(64, 1 << (len(users) - 1).bit_length()))  # few shapes
-        scores = np.empty(len(users), np.float32)
+        scores, places = np.empty(len(users), np.float32), self.places[users]
         for span in blocks.slices(len(users), size):
-            pairs = np.resize(self.places[users[span]], size), np.resize(items[span], size)
+            pairs = np.resize(places[span], size), np.resize(items[span], size)
             scores[span] = self._run(*pairs)[: len(scores[span])]
         return self._checked(scores, self.known_users[users] & self.known_items[items])
 
@@ -122,9 +122,9 @@ class Predicted(Scorer):
         items = np.arange(len(self.known_items))
         size = 1 << max(_SCORES // len(items), 1).bit_length() - 1 if len(users) > 1 else 1
         size = min(size, 1 << (len(self.places) - 1).bit_length())
-        scores = np.empty((len(users), len(items)), np.float32)
+        scores, places = np.empty((len(users), len(items)), np.float32), self.places[users]
         for span in blocks.slices(len(users), size):
-            column = np.resize(self.places[users[span]], (size, 1))
+            column = np.resize(places[span], (size, 1))
             scores[span] = self._run(column, items)[: len(scores[span])]
         return self._checked(scores, self.known_users[users, None] & self.known_items)
 
