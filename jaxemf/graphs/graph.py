@@ -99,13 +99,7 @@ class Graph:
         if len(wanted) and (is_traced(wanted) or self.is_traced):
             values = traced.map_rows(self.block, wanted, max(self.shape))
             return jnp.where(self._holds(wanted, 0)[:, None], values, jnp.nan)
-        values = np.empty((len(wanted), self.shape[1]), np.float32)
-
-        def fill(span: slice) -> None:
-            values[span] = blocks.densify(self.block(wanted[span]))
-
-        threads.parallel(fill, self.spans(wanted))
-        return values
+        return self._filled(np.empty((len(wanted), self.shape[1]), np.float32), wanted)
 
     def dense(self) -> Any:
         """The whole graph as an array. Raises `LimitError` if it would not fit."""
@@ -136,7 +130,10 @@ class Graph:
         if self.is_sparse and not is_full:
             return self._links() if self.is_traced else Links.of(sparse_for_training(self))
         self._require_dense(self.shape[0], copies=2)
-        return jnp.asarray(self.dense(), float)
+        if self.is_traced:
+            return jnp.asarray(self.dense(), float)
+        table = self._filled(blocks.aligned(*self.shape), np.arange(self.shape[0]))
+        return jax.device_put(table).astype(float)
 
     def for_users(self, histories: sp.sparray, exclude: ArrayLike | None = None) -> Graph:
         """The same graph with new people as its rows, measured against the training users.
@@ -188,6 +185,13 @@ class Graph:
     def __repr__(self) -> str:
         name = self.recipe["builder"] if self.recipe else "graph"
         return f"<{name} of {self.shape[0]:,} {self.axes[0]} × {self.shape[1]:,} {self.axes[1]}>"
+
+    def _filled(self, table: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        def fill(span: slice) -> None:
+            table[span] = blocks.densify(self.block(rows[span]))
+
+        threads.parallel(fill, self.spans(rows))
+        return table
 
     def _widths(self, rows: np.ndarray) -> np.ndarray:
         """A bound on the entries that computing each row holds."""

@@ -30,6 +30,12 @@ def padded_size(size: int) -> int:
     return round_up(size, 2 ** max(size.bit_length() - 4, 5))
 
 
+def aligned(height: int, width: int) -> np.ndarray:
+    """An empty float32 table that starts at a multiple of 64 bytes: a CPU device won't copy it."""
+    room = np.empty(height * width + 16, np.float32)
+    return room[-room.ctypes.data % 64 // 4 :][: height * width].reshape(height, width)
+
+
 def slices(size: int, step: int) -> list[slice]:
     """Cut range(size) into runs of `step`."""
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]

@@ -1,6 +1,7 @@
 """Bad input is refused, and awkward shapes stay within bounded memory and work."""
 
 import tracemalloc
+from unittest import mock
 
 import jax
 import numpy as np
@@ -90,6 +91,15 @@ def test_operands():
         assert isinstance(graph.operand(), kind)
         np.testing.assert_allclose(graph.operand() @ table, graph.dense() @ table, rtol=1e-5)
         np.testing.assert_allclose(graph.operand().sum(1), graph.dense().sum(1), rtol=1e-5)
+
+
+@pytest.mark.skipif(not runtime.on_cpu(), reason="an accelerator has its own memory")
+def test_a_dense_operand_is_held_once():
+    graph = graphs.extended_tag_similarity(DATA, None)
+    with mock.patch.object(graph, "_filled", wraps=graph._filled) as filled:
+        operands = [graph.operand() for _ in range(8)]  # one may be aligned by chance
+    tables = [call.args[0].ctypes.data for call in filled.call_args_list]
+    assert [operand.unsafe_buffer_pointer() for operand in operands] == tables
 
 
 @pytest.mark.parametrize("name", graphs.BUILDERS)
