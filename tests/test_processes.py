@@ -105,6 +105,7 @@ scores = [model.predict_rows(data.user_rows, data.item_rows) for model in models
     np.testing.assert_allclose(np.load(tmp_path / "scores.npy"), here["scores"], atol=0.01)
 
 
+@pytest.mark.skipif(not runtime.on_cpu(), reason="the options are a CPU's")
 @pytest.mark.parametrize(
     ("flags", "kept"), [("", True), ("--xla_cpu_prefer_vector_width=256", False)]
 )

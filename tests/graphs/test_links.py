@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from jaxemf import graphs
+from jaxemf import graphs, runtime
 
 RANK = 32
 
@@ -14,6 +14,8 @@ RANK = 32
 def short_loops(monkeypatch):
     for name in ("_FEW_SUMS", "_FEW_DOTS"):
         monkeypatch.setattr(f"jaxemf.linalg.links.{name}", 0)
+    short = runtime.ACCELERATOR._replace(link_run=runtime.CPU.link_run)
+    monkeypatch.setattr(runtime, "ACCELERATOR", short)
 
 
 def random_links(cells):

@@ -100,7 +100,8 @@ def test_one_sweep_gives_the_frontier_and_trains_once_for_each_weight(monkeypatc
     loss, runs = losses.mf + terms.explainable_lists("nu", 0.01), []
     monkeypatch.setattr("jaxemf.training.search.Run", lambda *a: runs.append(a[1]) or Run(*a))
     grid = {"nu": [0, 0.1], "explainability": [0, 0.5, 1, 2, 4]}
-    result = jaxemf.sweep(loss, train, grid, validation=test, evaluation={"theta": 0.4}, rank=8)
+    options = {"evaluation": {"theta": 0.4}, "rank": 8, "batch": 1}  # no run to size a batch
+    result = jaxemf.sweep(loss, train, grid, validation=test, **options)
     assert (sum(map(len, runs)), result.select) == (2, "ndcg")
 
     model = jaxemf.train(loss, train, hyper={"nu": 0.1}, rank=8)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import jaxemf
-from jaxemf import baselines, graphs, losses, split, terms
+from jaxemf import baselines, graphs, losses, runtime, split, terms
 from jaxemf.errors import DivergenceError, LimitError, SettingError
 from jaxemf.training import search
 from tests.training.common import assert_same, compilations, parts, rmse
@@ -80,7 +80,8 @@ def test_new_values_of_a_grid_compile_nothing():
         sweep({"beta": [0.01, 0.1], "rank": [40, 48], "seed": [0], "learning_rate": [0.01]})
     with compilations() as second:
         sweep({"beta": [0.5, 2], "rank": [35, 44], "seed": [7], "learning_rate": [0.03]})
-    assert 0 < len(first) <= 4  # start, init, step, params
+    # Start, init, step and params. An accelerator also inits and steps one cell, to size a batch.
+    assert 0 < len(first) <= (4 if runtime.on_cpu() else 6)
     assert not second
 
 
