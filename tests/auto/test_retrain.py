@@ -13,6 +13,7 @@ from jaxemf import Dataset, datasets, losses, split
 from jaxemf.errors import DataError, SettingError, UnknownIdError
 from tests.auto.test_time import ndcg, shop
 
+pytestmark = pytest.mark.slow
 LEAVER, SECRET = "person-0007", "my-secret-tag"
 
 
@@ -70,7 +71,7 @@ def test_an_update_keeps_the_weights_and_is_as_good_as_a_new_fit(tmp_path, monke
     assert ndcg(updated, test) > 1.2 * ndcg(stale, test)
 
 
-@pytest.mark.parametrize("kind", [pytest.param("fit", marks=pytest.mark.slow), "ta_emf"])
+@pytest.mark.parametrize("kind", ["fit", "ta_emf"])
 def test_new_users_and_items_are_served_after_an_update(kind):
     rows = {"user": "newcomer", "item": [3, 4, 900], "rating": [5, 5, 4], "timestamp": 2e9}
     model = trained(kind).with_templates({"verb": "loved"})

@@ -12,6 +12,7 @@ from jaxemf import Dataset, datasets, losses, plots, split
 from jaxemf.data import timeline
 from jaxemf.errors import DataError, SettingError
 
+pytestmark = pytest.mark.slow
 DAY, START = 86_400, 1_700_000_000
 RANDOM = np.random.default_rng(0)
 AFTER = RANDOM.permutation(120)  # the item that usually comes after each
@@ -175,7 +176,6 @@ def test_new_items_get_the_share_of_lists_that_they_have_of_choices():
     assert is_new[listed].mean() == pytest.approx(is_new[test.item_rows].mean(), abs=0.04)
 
 
-@pytest.mark.slow
 def test_the_rater_follows_a_users_mood_in_time(tmp_path):
     frame = datasets.generate(150, 100, 6000).to_frame()
     day = np.random.default_rng(0).integers(4, size=len(frame))
@@ -198,7 +198,6 @@ def test_the_rater_follows_a_users_mood_in_time(tmp_path):
         model.predict(1, 5, times="soon")
 
 
-@pytest.mark.slow
 def test_a_sweep_reaches_the_blends_ridge():
     model, test = walker()
     table = jaxemf.sweep(losses.blend, model.data, {"ridge": [2, 1e6]}, validation=test).table

@@ -72,6 +72,7 @@ def test_new_values_and_weights_are_traced_once(name):
 
 @each_solver
 @each_objective
+@pytest.mark.slow
 def test_training_lowers_the_loss(name, solver):
     model, arrays = trained(name, solver), arrays_of(name)
     start = jaxemf.initialize(losses.named(name), arrays, rank_of(name))

@@ -12,6 +12,7 @@ import jaxemf
 from jaxemf import datasets, losses, split, terms
 from jaxemf.errors import SettingError
 
+pytestmark = pytest.mark.slow
 TRAIN, TEST = split.per_user(datasets.generate(40, 30, 500))
 SMALL = {"rank": 2, "epochs": 3}
 EDITED = {}
