@@ -122,7 +122,8 @@ def without_points(ids: pd.Index) -> pd.Index:
     """Text ids as integers if every one ends in ".0", as when a column was saved from floats."""
     if ids.dtype != TEXT or not ids.str.fullmatch(r"(0|-?[1-9][0-9]{0,14})[.,]0").all():
         return ids
-    return integers_if_exact(ids.str[:-2]) if len(ids) else ids
+    # One writer has one decimal mark: "1.0" beside "1,0" is two ids.
+    return integers_if_exact(ids.str[:-2]) if ids.str[-2:].nunique() == 1 else ids
 
 
 def vocabulary(ids: pd.Index) -> pd.Index:

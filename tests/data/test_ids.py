@@ -1,4 +1,5 @@
 import datetime
+import re
 import tempfile
 import uuid
 from pathlib import Path
@@ -6,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from jaxemf import Dataset
@@ -21,11 +22,21 @@ TEXTS = WORDS.filter(lambda text: text == text.strip()) | st.integers(-(2**64), 
 
 @seeded
 @given(st.lists(TEXTS, min_size=1, max_size=12, unique=True))
-def test_ids_in_a_file_are_written_back_as_they_came(texts):
+@example(["0.0"])
+@example(["-7,0", "12,0"])
+@example(["1.0", "1,0"])
+@example(["07.0", "-0.0"])
+@example(["7.0", "7.5"])
+def test_ids_in_a_file_are_written_back_as_they_came_unless_saved_from_floats(texts):
+    floats = any(
+        all(re.fullmatch(rf"(0|-?[1-9]\d{{0,14}}){point}0", text) for text in texts)
+        for point in (r"\.", ",")
+    )
+    expected = [text[:-2] for text in texts] if floats else texts
     frame = pd.DataFrame({"user": 1, "item": texts, "rating": 3})
     with tempfile.TemporaryDirectory() as folder:
         data = Dataset.from_files(write(Path(folder), frame.to_csv(index=False)))
-    assert [str(item) for item in data.to_frame()["item"]] == texts
+    assert [str(item) for item in data.to_frame()["item"]] == expected
     assert rows_of(data.items, parse_ids(data.items, texts), "item").tolist() == [*data.item_rows]
 
 
