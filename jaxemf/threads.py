@@ -34,7 +34,8 @@ def parallel(work: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:
     JAX dispatches asynchronously, so `work` should wait for the kernel that it calls.
     """
     calls = list(zip(*arguments, strict=True))
-    if len(calls) < 2 or getattr(_worker, "inside", False) or jax.config.jax_disable_jit:
+    eager = jax.config.jax_disable_jit  # type: ignore[attr-defined]
+    if len(calls) < 2 or getattr(_worker, "inside", False) or eager:
         return [work(*call) for call in calls]
     return list(_pool().map(_carrying_settings(work), *zip(*calls, strict=True)))
 

@@ -23,7 +23,7 @@ _READERS = {"tags": side.with_tags, "features": side.with_features, "items": sid
 
 def with_events(data: Data, more: Contents, events: Events, policy: str | None) -> Data:
     """`data` with these events, which are over the vocabularies of `more`."""
-    counts, (low, high) = data.feedback == "counts", np.float32(data.bounds).tolist()
+    counts, (low, high) = data.feedback == "counts", np.array(data.bounds, np.float32).tolist()
     if not counts and more.feedback == "counts":
         raise DataError("the new rows have no ratings, and the old ones have. Add a rating column.")
     if not counts and not ((low <= events.values) & (events.values <= high)).all():

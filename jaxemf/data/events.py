@@ -65,7 +65,7 @@ class Events(NamedTuple):
             last = np.sort(order[~pd.Index(codes[order]).duplicated(keep="last")])
             merged = self.where(last)
             if self.policy != "latest":
-                totals = np.bincount(codes, self.values)
+                totals: np.ndarray = np.bincount(codes, self.values)
                 # 0.1 + 0.2 − 0.3 is nothing, whatever floats say.
                 totals[np.abs(totals) < 1e-6 * np.bincount(codes, np.abs(self.values))] = 0
                 totals /= np.bincount(codes) if self.policy == "mean" else 1

@@ -62,7 +62,7 @@ def read_log(table: Table, said: Meaning, chosen: Columns, trusted: bool = False
     rated, timed = events.settle(feedback == "counts")
     if policy == "error" and len(rated.values) < len(table) and events.has_repeats():
         _refuse_repeat(table, events, may_be_counts=not said.feedback)
-    low, high = np.float32(said.scale or (-np.inf, np.inf)).tolist()
+    low, high = np.array(said.scale or (-np.inf, np.inf), np.float32).tolist()
     if feedback == "ratings" and not low <= rated.values.min() <= rated.values.max() <= high:
         raise SettingError(
             f"summing repeated pairs gives ratings outside the scale {low:g} to {high:g}. Use "
@@ -134,7 +134,7 @@ def _values(
     if feedback == "counts":
         return feedback, amounts * _weights(table, said)
     if said.scale:
-        single, (low, high) = amounts.astype(np.float32), np.float32(said.scale).tolist()
+        single, (low, high) = amounts.astype(np.float32), np.array(said.scale, np.float32).tolist()
         if (bad := (single < low) | (single > high)).any():
             advice = f'If it means "not rated", say not_rated={amounts[bad][0]:g}.'
             table.refuse(

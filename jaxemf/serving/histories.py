@@ -50,7 +50,7 @@ def _check_values(data: Dataset, history: Dataset) -> None:
             "the history has no ratings, and this model learned from ratings. Give each item one, "
             f"such as {data.scale[1]:g} for an item that was liked."
         )
-    low, high = np.float32(data.bounds).tolist()
+    low, high = np.array(data.bounds, np.float32).tolist()
     if (outside := (history.ratings < low) | (history.ratings > high)).any():
         raise DataError(
             f"the history has a rating of {history.ratings[outside][0]:g}, and the model's ratings "

@@ -128,7 +128,7 @@ def _label_axes(panel: Axes, accuracy: str, explainability: str) -> None:
 
 def _name_points(ax: Axes, points: list[tuple[str, float, float]]) -> None:
     """Put each name at the first free spot around its point; one with no room is left out."""
-    ax.figure.figure.draw_without_rendering()
+    ax.figure.figure.draw_without_rendering()  # type: ignore[union-attr]
     taken = [Bbox([ax.transData.transform(point[1:])] * 2).padded(4) for point in points]
     spots = [(reach * dx, reach * dy) for reach in (5, 16) for dx in (1, -1) for dy in (-1, 1)]
     for name, x, y in points:

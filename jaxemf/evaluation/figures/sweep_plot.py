@@ -93,7 +93,8 @@ def _cells(ax: Axes, grid: np.ndarray, statuses: np.ndarray, best: Any, metric: 
     colors = "viridis_r" if lower else "viridis"
     image = ax.pcolormesh(*map(np.arange, grid.shape), grid.T, cmap=colors, clim=limits)
     cut = "neither" if limits == (low, high) else "max" if lower else "min"
-    bar: Any = ax.figure.colorbar(image, ax=ax, label=title_of(metric), extend=cut)
+    figure: Any = ax.figure
+    bar = figure.colorbar(image, ax=ax, label=title_of(metric), extend=cut)
     bar.solids.set(rasterized=False, edgecolor="face")  # so that a PDF holds no pixels
     ax.set_facecolor("#eceef0")
     roomy = max(grid.shape) <= _MOST_ANNOTATED

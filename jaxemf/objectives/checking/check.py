@@ -90,7 +90,7 @@ class Check:
         first, findings, errors, differences, sound = self.trial(hyper), [], {}, {}, []
         for name, table in _tables(self.params).items():
             mine = first.mine.get(name)
-            if name.partition(".")[0] in self.loss.frozen and not np.any(mine):
+            if name.partition(".")[0] in self.loss.frozen and (mine is None or not mine.any()):
                 continue
             errors[name] = differences[name] = np.nan
             if fault := table_fault(name, table, mine):

@@ -85,7 +85,8 @@ class InfluenceStyle:
             ]
             return InfluenceEvidence(self._full(alike, int(rated[pair])), int(rated[pair]), alike)
 
-        strengths = self._strengths(own, *np.unique(users, return_inverse=True), liked, rated)
+        distinct, at = np.unique(users, return_inverse=True)
+        strengths = self._strengths(own, distinct, at, liked, rated)
         briefs = each(lambda rows: words.say("influence", titles=words.titles(rows)), named)
         return Findings(strengths, briefs, detail, named)
 
@@ -152,8 +153,8 @@ class SequelStyle:
             row, (text,) = int(before[pair]), briefs(np.array([pair]))
             return SequelEvidence(text, words.item(row), words.title(row), int(people[pair]))
 
-        leading = blocks.lengths(links)
-        strengths = self._strengths(own, *np.unique(users, return_inverse=True), leading)
+        distinct, at = np.unique(users, return_inverse=True)
+        strengths = self._strengths(own, distinct, at, blocks.lengths(links))
         return Findings(strengths, briefs, detail, np.column_stack([before, 0 * before - 1]))
 
     def support(self, own: Ratings, users: np.ndarray) -> np.ndarray:
