@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -10,6 +11,9 @@ from jaxemf.solvers import descent
 
 # Compiling is most of a run, so LLVM optimizes nothing. An empty XLA_FLAGS tests what users run.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# Tracing is much of the rest: spare it pytest's deep stack, and collections of what JAX keeps.
+jax.config.update("jax_traceback_in_locations_limit", 0)
+gc.set_threshold(200_000, 50, 100)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,7 +7,6 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pytest
 
-pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parent.parent
 PAGES = [
     ROOT / "README.md",
@@ -24,6 +23,7 @@ def name(path):
     return path.stem
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=name)
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -51,6 +51,7 @@ def test_the_api_reference_is_that_of_the_docstrings():
     assert maker["PAGE"].read_text("utf-8") == maker["page"](), "run python docs/make_api.py"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=name)
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::ResourceWarning")
 def test_a_notebook_runs_and_is_stored_with_its_outputs(path, tmp_path):
