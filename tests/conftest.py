@@ -43,4 +43,4 @@ def _hear_ctrl_c():
 def pytest_collection_modifyitems(items):
     for item in items:
         if "real_data" in item.fixturenames:
-            item.add_marker("slow")
+            item.add_marker("exhaustive")

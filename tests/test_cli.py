@@ -316,6 +316,7 @@ def test_keywords_become_options(keyword, typed):
     assert as_options(keyword) == typed
 
 
+@pytest.mark.slow
 def test_the_default_model_is_saved_whole(run, monkeypatch):
     fit, fitted = jaxemf.fit, []
     monkeypatch.setattr(jaxemf, "fit", lambda *a, **k: fitted.append(fit(*a, **k)) or fitted[0])
@@ -446,7 +447,7 @@ def trained_with_cache(spawn, **variables):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the cache folder as Linux does")
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_compiled_code_that_is_cut_off_is_replaced(spawn, tmp_path):
     trained_with_cache(spawn)
     entries = list((tmp_path / "jaxemf" / "compiled").glob("*-cache"))
@@ -476,7 +477,7 @@ def test_a_cache_that_others_can_change_is_not_used(tmp_path, monkeypatch, capsy
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell")
 @pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full"])
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_broken_stderr_does_not_lose_the_model(folder, tmp_path, redirection):
     line = f"{sys.executable} -m jaxemf train - -o {tmp_path}/m --model mf < {folder}/ratings.csv"
     environment = os.environ | {"PYTHONPATH": str(ROOT), "JAXEMF_CACHE": str(tmp_path)}

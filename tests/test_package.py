@@ -86,7 +86,7 @@ def test_type_checkers_see_every_public_name():
     assert sorted(name.name for node in typed.body for name in node.names) == jaxemf.__all__
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_demo_runs_when_installed_elsewhere(tmp_path):
     offline = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
     python("-m", "pip", "wheel", *offline, "--wheel-dir", tmp_path, ROOT)

@@ -23,8 +23,12 @@ def name(path):
     return path.stem
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=name)
+def tier(page):
+    mark = pytest.mark.slow if page == ROOT / "README.md" else pytest.mark.exhaustive
+    return pytest.param(page, marks=mark)
+
+
+@pytest.mark.parametrize("page", [tier(page) for page in PAGES if code_of(page)], ids=name)
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "page"}
@@ -51,7 +55,7 @@ def test_the_api_reference_is_that_of_the_docstrings():
     assert maker["PAGE"].read_text("utf-8") == maker["page"](), "run python docs/make_api.py"
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=name)
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::ResourceWarning")
 def test_a_notebook_runs_and_is_stored_with_its_outputs(path, tmp_path):

@@ -11,7 +11,7 @@ from experiments.papers import asemf, etimf, etimf_data, report, study, tags
 from experiments.papers.report import where
 from jaxemf import datasets
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 
 def quick(script, folder):

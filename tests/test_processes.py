@@ -39,7 +39,7 @@ os._exit(0)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_after_a_fork_serving_answers_or_names_the_remedy(tmp_path):
     run = subprocess.run([sys.executable, "-c", FORK], cwd=tmp_path, capture_output=True, text=True)
     assert (run.returncode, run.stdout.split()) == (0, ["True"] * 5), run.stderr
@@ -63,6 +63,7 @@ def test_a_built_in_loss_is_itself_after_pickling(name):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_model_that_has_served_can_be_copied(learn):
     model = learn(DATA)
     lists, newcomer = model.recommend(), model.recommend_for({1: 5, 2: 1})
@@ -90,7 +91,7 @@ def test_an_option_that_xla_has_retired_is_dropped(monkeypatch, option):
     assert "xla_cpu_prefer_vector_width" in runtime._CPU_OPTIONS
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_optimized_programs_train_what_those_of_the_tests_do(tmp_path):
     script = """
 import numpy, jaxemf

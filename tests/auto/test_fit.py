@@ -76,7 +76,7 @@ def test_quick_makes_only_lists_that_still_beat_popularity():
         quick.predict(1, 1)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_short_histories_lean_on_popularity():
     test, train = jaxemf.split.random(jaxemf.datasets.generate(), 0.04)
     models = jaxemf.fit(train), jaxemf.baselines.popular(train)

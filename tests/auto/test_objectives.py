@@ -102,6 +102,7 @@ def test_rating_pulls_rows_toward_a_regression_on_their_profiles():
     assert found == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_the_correction_spreads_a_users_errors_over_similar_items(tmp_path):
     model = jaxemf.train(losses.rating, DATA, rank=4, hyper={"neighbors": 2, "content": 0.5})
     base = plain("rating").rater.scorer.rows(USERS)
@@ -126,7 +127,7 @@ def test_the_correction_spreads_a_users_errors_over_similar_items(tmp_path):
 @pytest.mark.parametrize(
     ("name", "weaker"), [("ranking", {"threshold": 0.5}), ("rating", {"prior": 1})]
 )
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_papers_terms_add_and_each_changes_the_scores(name, weaker):
     loss = (
         losses.named(name).replace(**weaker)

@@ -13,7 +13,7 @@ from jaxemf import Dataset, datasets, losses, split
 from jaxemf.errors import DataError, SettingError, UnknownIdError
 from tests.auto.test_time import ndcg, shop
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 LEAVER, SECRET = "person-0007", "my-secret-tag"
 
 

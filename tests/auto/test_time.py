@@ -12,7 +12,7 @@ from jaxemf import Dataset, datasets, losses, plots, split
 from jaxemf.data import timeline
 from jaxemf.errors import DataError, SettingError
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 DAY, START = 86_400, 1_700_000_000
 RANDOM = np.random.default_rng(0)
 AFTER = RANDOM.permutation(120)  # the item that usually comes after each

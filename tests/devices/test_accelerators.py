@@ -3,7 +3,7 @@ import pytest
 
 from tests.devices import launch, work
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 
 @pytest.fixture(scope="module")

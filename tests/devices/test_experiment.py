@@ -4,7 +4,7 @@ import pytest
 from experiments import devices
 from jaxemf import runtime
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 LISTS = np.arange(200).reshape(20, 10)
 RESULTS = {"neighbors": LISTS, "training": 0.9, "sweep": np.array([0.9, 1.0]), "top 10": LISTS}

@@ -13,7 +13,7 @@ from tests.devices import launch, work
 from tests.devices.joined import LAST_EPOCH, LOOPBACK
 from tests.serving.models import made_up
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 MESHES = ["4", "2x2", "3", "2 processes"]
 

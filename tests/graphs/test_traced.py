@@ -52,6 +52,7 @@ def assert_lowers_at_full_precision(function, *arguments):
 
 
 @pytest.mark.parametrize("case", range(len(CASES)), ids=[name for name, *_ in CASES])
+@pytest.mark.slow
 def test_at_and_rows_equal_the_reference_under_jit(case):
     (name, settings, _), wanted = CASES[case], expected(case, WORLDS[0])
     graph = graphs.BUILDERS[name](world(*WORLDS[0]).data, **settings)
@@ -63,7 +64,7 @@ def test_at_and_rows_equal_the_reference_under_jit(case):
 
 
 @pytest.mark.parametrize(("name", "values", "keywords"), SWEEPS + SMOOTH)
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_vmap_equals_the_separate_calls(name, values, keywords):
     def read(value):
         graph = graphs.BUILDERS[name](DATA, **keywords(value))
@@ -78,7 +79,7 @@ def test_a_vmap_equals_the_separate_calls(name, values, keywords):
 
 
 @pytest.mark.parametrize(("name", "_", "keywords"), SMOOTH)
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_gradient_matches_finite_differences(name, _, keywords):
     def total(value):
         return jnp.sin(every_pair(graphs.BUILDERS[name](DATA, **keywords(value)))).sum()
@@ -100,7 +101,7 @@ def test_a_gradient_matches_finite_differences(name, _, keywords):
     ],
     ids=["ta_emf", "pref_tag", "rel_tag", "asemf"],
 )
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_gradient_reaches_a_setting_through_training(loss, chosen):
     train, held = jaxemf.split.random(DATA, 0.2, seed=0)
     hyper = {} if loss is losses.asemf else {"gamma": 0.3}

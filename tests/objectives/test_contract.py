@@ -85,6 +85,7 @@ def test_training_lowers_the_loss(name, solver):
 
 
 @each_objective
+@pytest.mark.slow
 def test_the_loss_never_rises_under_newton(name):
     history = trained(name, "newton").history
     assert history["stage"].nunique() == len(losses.named(name).stages)
@@ -93,6 +94,7 @@ def test_the_loss_never_rises_under_newton(name):
 
 @each_solver
 @each_objective
+@pytest.mark.slow
 def test_each_weight_changes_the_fit(name, solver):
     everyone = np.arange(len(DATA.users))
     weak = {"prior": 0.3} if name == "rating" else {}  # the default leaves no factors of noise
@@ -128,6 +130,7 @@ def test_at_weight_zero_training_gives_the_base_model(name, weight, base, solver
 
 
 @each_objective
+@pytest.mark.slow
 def test_a_saved_model_gives_the_same_lists_and_serves_new_people(name, tmp_path):
     model = trained(name, "newton")
     model.save(tmp_path / "model")

@@ -62,6 +62,7 @@ def test_its_memory_follows_the_entries_of_the_graph():
 @pytest.mark.parametrize(
     ("graph", "theta"), [("user_neighbors", 0.4), ("tag_explainability", 0.1), ("semantic", 30)]
 )
+@pytest.mark.slow
 def test_raising_nu_raises_mep(graph, theta):
     train, test = parts()
     loss = losses.mf + terms.explainable_lists("nu", 0.01, graph)
@@ -95,6 +96,7 @@ def test_a_built_graph_in_a_term_cannot_leak_into_a_sweeps_own_split():
         jaxemf.sweep(loss, DATA, {"lam": [0, 1]})
 
 
+@pytest.mark.slow
 def test_one_sweep_gives_the_frontier_and_trains_once_for_each_weight(monkeypatch):
     train, test = parts()
     loss, runs = losses.mf + terms.explainable_lists("nu", 0.01), []

@@ -14,7 +14,7 @@ from jaxemf.errors import DataError
 from tests.objectives.common import COLD_ITEM, DATA, GRAPHS, assert_close, random_params
 from tests.training.common import assert_same, dataset, parts
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 each_ranker = pytest.mark.parametrize("name", ["bpr", "ebpr"])
 
 

@@ -47,6 +47,7 @@ print(set(SCORERS) - known)"""
 
 
 @pytest.mark.parametrize("kind", ["fit", "ta_emf"])
+@pytest.mark.slow
 def test_a_model_of_version_1_updates_forgets_and_is_saved_without_people(kind, tmp_path):
     model = jaxemf.load(FIXTURES / f"{kind}-v1.jaxemf")
     anew = model.update({"user": [999], "item": [3], "rating": [5], "timestamp": [2e9]}).forget(2)

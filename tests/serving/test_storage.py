@@ -55,6 +55,7 @@ def rewrite(path, name, change):
 @pytest.mark.parametrize(
     "learn", [jaxemf.fit, functools.partial(jaxemf.train, jaxemf.losses.ta_emf)]
 )
+@pytest.mark.slow
 def test_someone_who_was_taken_out_is_not_in_the_file(tmp_path, learn):
     whole = datasets.generate(users=40, items=60, ratings=700)
     ratings, tags = (

@@ -55,7 +55,7 @@ def held_out_error(loss, arrays, solver, epochs):
 @pytest.mark.parametrize(
     ("name", "solver"), [("ta_emf", "sgd"), ("tagicofi", "sgd"), ("mf", "newton")]
 )
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_hyperparameter_gradients_match_finite_differences(name, solver):
     loss = losses.named(name)
     with jax.enable_x64():
@@ -67,6 +67,7 @@ def test_hyperparameter_gradients_match_finite_differences(name, solver):
         assert float(both(0.05)[1]) == pytest.approx(slope, rel=tolerance)
 
 
+@pytest.mark.slow
 def test_a_gradient_through_training_keeps_one_state_per_epoch(arrays):
     def scratch(epochs):
         gradient = jax.jit(jax.grad(held_out_error(losses.ta_emf, arrays, "sgd", epochs)))
@@ -94,6 +95,7 @@ def test_tiled_gradients_are_those_of_the_loss(biases):
 
 
 @pytest.mark.parametrize("name", ["tagicofi", "pref_tag"])
+@pytest.mark.slow
 def test_sgd_settles_where_newton_does_on_terms_that_couple_rows(name):
     loss, hyper = losses.named(name), {"gamma": 3e-3} if name == "pref_tag" else {}
     arrays = jaxemf.prepare(loss, parts()[0])

@@ -9,6 +9,7 @@ from tests.training.common import parts
 
 
 @pytest.mark.parametrize("hyper", [{}, {"threshold": 0.6}, {"threshold": 50}])
+@pytest.mark.slow
 def test_the_solution_is_a_minimum_of_the_pure_loss(hyper):
     model = jaxemf.train(losses.ranking, parts()[0], solver="spectral", hyper=hyper)
     arrays = jaxemf.prepare(losses.ranking, parts()[0])

@@ -47,6 +47,7 @@ def test_on_a_fixed_test_set_the_interval_is_that_of_its_users(how):
 
 
 @pytest.mark.parametrize("design", ["10 splits", "one test set, 3 seeds"])
+@pytest.mark.slow
 def test_equal_models_seldom_differ_and_unequal_ones_do(design):
     assert false_positives.rates(design, 40, ["rmse"])["rmse"] <= 0.125
     assert false_positives.rates(design, 5, ["rmse"], handicap=1.5)["rmse"] == 1

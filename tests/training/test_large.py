@@ -27,6 +27,7 @@ def test_a_shortlist_has_exact_values_and_nearly_the_strongest(build, monkeypatc
     assert np.sort(found)[:, -10:].mean() > 0.8 * np.sort(exact)[:, -10:].mean()
 
 
+@pytest.mark.slow
 def test_a_sample_of_the_semantic_cells_starts_asemf_as_all_of_them_do(monkeypatch):
     whole, exact = graphs.semantic(TRAIN).dense(), rmse(losses.asemf, epochs=150)
     monkeypatch.setattr("jaxemf.solvers.prepare.MOST_CELLS", 100_000)
@@ -38,6 +39,7 @@ def test_a_sample_of_the_semantic_cells_starts_asemf_as_all_of_them_do(monkeypat
     assert rmse(losses.asemf, epochs=150) == pytest.approx(exact, rel=0.01)
 
 
+@pytest.mark.slow
 def test_the_commonest_tags_keep_their_transitions():
     commonest = np.sort(np.argsort(-(TRAIN.tag_counts > 0).sum(0), kind="stable")[:20])
     expected = graphs.tag_transition(TRAIN, None).dense()[np.ix_(commonest, commonest)]

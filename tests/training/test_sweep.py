@@ -27,7 +27,7 @@ def sweep(grid, loss=losses.mf, **options):
         ("amf", None, None, {"features.beta": [0.1, 1], "rank": [5]}),
     ],
 )
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_each_cell_equals_its_own_training_run(name, solver, batch, grid):
     loss = losses.named(name)
     result = sweep(grid, loss, solver=solver, batch=batch)
@@ -40,6 +40,7 @@ def test_each_cell_equals_its_own_training_run(name, solver, batch, grid):
     assert result.best.params.users.shape[1] == result.best_settings["rank"]
 
 
+@pytest.mark.slow
 def test_graph_settings_are_built_once_each_and_stages_are_swept():
     built = []
 
@@ -86,6 +87,7 @@ def test_new_values_of_a_grid_compile_nothing():
 
 
 @pytest.mark.parametrize("options", [{}, {"batch": 4}, {"memory": 1e6}])
+@pytest.mark.slow
 def test_halving_finishes_a_quarter_of_the_cells_with_their_full_results(options):
     full, halved = sweep(GRID).table, sweep(GRID, halving=True, **options).table
     assert halved["status"].value_counts().to_dict() == {"pruned": 6, "ok": 2}

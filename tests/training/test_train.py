@@ -52,7 +52,7 @@ def test_a_plain_function_trains_and_serves_new_people(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["emf_user", "tagicofi"])
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_result_does_not_depend_on_the_number_of_cores(name, monkeypatch):
     monkeypatch.setattr(layout, "block_count", lambda *_: 4)
     found = []
@@ -91,6 +91,7 @@ def awkward(shape):
 
 @pytest.mark.parametrize("shape", ["dense", "one rating each", "rank above size"])
 @pytest.mark.parametrize(("biases", "scale"), [(False, 1), (True, 1), (False, -200)])
+@pytest.mark.slow
 def test_defaults_converge_on_awkward_data(shape, biases, scale):
     users, items, ratings = awkward(shape)
     data = dataset(users, items, ratings * scale)
@@ -200,6 +201,7 @@ def test_init_is_left_as_it_was_and_sets_the_rank():
         ("mf", {"solver": "adam", "epochs": 20}, 4),
     ],
 )
+@pytest.mark.slow
 def test_a_resumed_run_gives_the_same_result(name, options, saves, tmp_path, monkeypatch):
     def run(**more):
         return jaxemf.train(losses.named(name), parts()[0], **options | more)
@@ -287,7 +289,7 @@ def test_defaults_converge_on_real_data(name, path, real_data):
 
 
 @pytest.mark.parametrize("loss", [losses.etimf, losses.tag_transfer], ids=lambda loss: loss.name)
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_newton_on_threads_reaches_what_one_program_does(loss, monkeypatch):
     whole = jaxemf.train(loss, parts()[0], epochs=2, biases=True)
     monkeypatch.setattr(Newton, "threads_for", lambda *_: 3)
